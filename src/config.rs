@@ -1,0 +1,119 @@
+//! The settings of an instance.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use crate::error::{Error, require};
+use crate::time::LONGEST;
+
+/// Where an instance runs and within which bounds. Make one with [`Config::new`], then set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Bootstrap addresses, separated by commas.
+    pub brokers: String,
+    /// The consumer group, and the prefix of internal topics and transactional ids.
+    pub application_id: String,
+    /// Holds RocksDB and the instance's identity, in a folder named after the application.
+    /// Each instance needs its own.
+    pub state_dir: PathBuf,
+    /// Where an application that has never committed starts. If unset it starts at the earliest
+    /// record, but refuses when over 100,000 are waiting and the stream makes calls.
+    pub start_from: Option<StartFrom>,
+    /// When transient dead letters are tried again.
+    pub redrive: Redrive,
+    /// Lets a replay run on top of the present state of the topology's own stores. Otherwise such
+    /// a replay stops the instance, because it would count the same records again.
+    pub keep_state_on_replay: bool,
+    /// Bytes for unfinished records, batches, caches and RocksDB. Default: 128 MiB.
+    pub memory: usize,
+    /// How long the start waits for a broker. Default: 30 s.
+    pub connect_timeout: Duration,
+    /// How long a graceful stop may take. Default: 25 s.
+    pub shutdown_timeout: Duration,
+    /// librdkafka properties for every client, such as those of TLS and SASL.
+    pub kafka: KafkaProperties,
+}
+
+impl Config {
+    /// The default settings.
+    pub fn new(brokers: impl Into<String>, application_id: impl Into<String>, state_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            brokers: brokers.into(),
+            application_id: application_id.into(),
+            state_dir: state_dir.into(),
+            start_from: None,
+            redrive: Redrive::default(),
+            keep_state_on_replay: false,
+            memory: 128 << 20,
+            connect_timeout: Duration::from_secs(30),
+            shutdown_timeout: Duration::from_secs(25),
+            kafka: KafkaProperties::default(),
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        require(self.memory >= 16 << 20, || "memory must be at least 16 MiB".into())?;
+        let longest = self.connect_timeout.max(self.shutdown_timeout).max(self.redrive.delay);
+        require(longest <= LONGEST, || "timeouts and the redrive delay must be under 100 years".into())?;
+        require(self.redrive.limit > 0, || {
+            "the redrive limit must be at least 1; to have no redrives, turn them off".into()
+        })
+    }
+}
+
+/// The first position of a new application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartFrom {
+    /// The oldest record that Kafka still has.
+    Earliest,
+    /// The records written from now on.
+    Latest,
+    /// The first record with this timestamp or a later one.
+    Time(SystemTime),
+}
+
+/// When transient dead letters are decided by themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Redrive {
+    /// Whether they are at all. Default: yes.
+    pub automatic: bool,
+    /// The least wait before a first redrive. Each further one waits four times as long.
+    /// Default: 30 s.
+    pub delay: Duration,
+    /// A letter that fails this many redrives is parked as permanent. Default: 5.
+    pub limit: u32,
+}
+
+impl Default for Redrive {
+    fn default() -> Self {
+        Self { automatic: true, delay: Duration::from_secs(30), limit: 5 }
+    }
+}
+
+impl Redrive {
+    pub(crate) fn wait_after(&self, redrives: u32) -> Duration {
+        self.delay.saturating_mul(4u32.saturating_pow(redrives)).min(LONGEST)
+    }
+}
+
+/// librdkafka properties. Those that a guarantee depends on are refused at the start.
+/// `Debug` shows only the names, since values may be secrets.
+#[derive(Clone, Default)]
+pub struct KafkaProperties(pub(crate) BTreeMap<String, String>);
+
+impl KafkaProperties {
+    /// Sets one property, such as `security.protocol`.
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.0.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl fmt::Debug for KafkaProperties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

@@ -1,0 +1,31 @@
+//! How the memory setting is shared out.
+
+use crate::ids::Source;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Budget(pub(crate) usize);
+
+impl Budget {
+    /// For each of `tasks`, so that one stuck partition cannot starve the others.
+    pub(super) fn unfinished(self, source: Source, tasks: usize) -> usize {
+        let all = match source {
+            Source::Input => self.0 / 4,
+            Source::DeadLetters => self.0 / 16,
+        };
+        (all / tasks.max(1)).max(1)
+    }
+
+    /// For each of two: one fills while the other commits.
+    pub(super) fn batch(self) -> usize {
+        self.0 / 8
+    }
+
+    pub(super) fn cache(self) -> usize {
+        self.0 / 4
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn rocksdb(self) -> usize {
+        self.0 / 16 * 3
+    }
+}

@@ -1,0 +1,220 @@
+//! The commit cycle: while one batch commits the next fills, and the disk trails behind.
+
+use std::time::{Duration, Instant};
+
+use super::seats::Seat;
+use super::{Batch, CommitEnd, Effect, Engine};
+use crate::ids::TaskId;
+use crate::store::Snapshot;
+use crate::task::Task;
+use crate::telemetry::{CommitMetrics, Tally};
+use crate::time::Now;
+
+/// The broker writes a transaction's markers after it answers. A transaction begun sooner is
+/// turned away, and librdkafka then waits 20 ms.
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Under a backlog nobody gains from a quick commit, and a longer batch costs less per record.
+const BATCH_UNDER_BACKLOG: Duration = Duration::from_millis(100);
+const BACKLOG: u64 = 2000;
+
+/// Idle tasks commit too, so that their offsets and checkpoints outlive retention.
+const REFRESH: Duration = Duration::from_secs(60 * 60);
+
+/// What a restart must read from the changelogs is bounded by these two.
+const SAVE_INTERVAL: Duration = Duration::from_secs(30);
+const MOST_UNSAVED_RECORDS: usize = 1_000_000;
+
+const FAILURE_LOG_INTERVAL: Duration = Duration::from_secs(5);
+
+struct InFlight {
+    batch: Batch,
+    /// The state as of this batch, to be saved once it is committed.
+    snapshots: Vec<(TaskId, Snapshot)>,
+    /// The driver does not have it: it was refused, and goes again after the pause.
+    is_held: bool,
+}
+
+pub(super) struct Cycle {
+    in_flight: Option<InFlight>,
+    sealed_at: Instant,
+    next_commit: Instant,
+    next_refresh: Instant,
+    is_saving: bool,
+    next_save: Instant,
+    unsaved_records: usize,
+    next_failure_log: Instant,
+    pub(super) tally: Tally,
+    metrics: CommitMetrics,
+}
+
+impl Cycle {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            in_flight: None,
+            sealed_at: now,
+            next_commit: now,
+            next_refresh: now + REFRESH,
+            is_saving: false,
+            next_save: now + SAVE_INTERVAL,
+            unsaved_records: 0,
+            next_failure_log: now,
+            tally: Tally::default(),
+            metrics: CommitMetrics::new(),
+        }
+    }
+
+    pub(super) fn is_committing(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.in_flight.is_none() && !self.is_saving
+    }
+
+    pub(super) fn is_saving(&self) -> bool {
+        self.is_saving
+    }
+
+    /// A refused batch must never go again once its tasks are gone.
+    pub(super) fn drop_held_batch(&mut self) {
+        self.in_flight.take_if(|in_flight| in_flight.is_held);
+    }
+}
+
+impl Engine {
+    /// When the filling batch is due, if it holds anything.
+    fn seal_time(&self) -> Option<Instant> {
+        let is_urgent = |seat: &Seat| seat.is_leaving || seat.task().is_some_and(Task::must_commit_first);
+        let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() > BACKLOG
+            && self.room() > 0
+            && !self.seats.0.values().any(is_urgent);
+        let grown = if can_grow { self.cycle.sealed_at + BATCH_UNDER_BACKLOG } else { self.cycle.sealed_at };
+        self.seats.tasks().any(Task::has_changed).then(|| self.cycle.next_commit.max(grown))
+    }
+
+    pub(super) fn commit_timeout(&self) -> Option<Instant> {
+        match &self.cycle.in_flight {
+            Some(in_flight) => in_flight.is_held.then_some(self.cycle.next_commit),
+            None => self.seal_time().or_else(|| {
+                let can_save = !self.cycle.is_saving && self.cycle.unsaved_records > 0;
+                Some(if can_save { self.cycle.next_save.min(self.cycle.next_refresh) } else { self.cycle.next_refresh })
+            }),
+        }
+    }
+
+    pub(super) fn advance_commits(&mut self, now: Now) {
+        self.trim_caches();
+        if let Some(in_flight) = &mut self.cycle.in_flight {
+            if in_flight.is_held && self.cycle.next_commit <= now.instant {
+                in_flight.is_held = false;
+                self.effects.push_back(Effect::Commit(in_flight.batch.clone()));
+            }
+            return;
+        }
+        let seal_time = self.seal_time();
+        if seal_time.is_some_and(|due| now.instant < due) {
+            return;
+        }
+        let is_refresh = self.cycle.next_refresh <= now.instant;
+        if is_refresh {
+            self.cycle.next_refresh = now.instant + REFRESH;
+        }
+        let sealed = self.seats.tasks_mut().filter(|(_, task)| is_refresh || task.has_changed());
+        let batch: Vec<_> = sealed.map(|(_, task)| task.seal(now.unix_ms)).collect();
+        self.cycle.unsaved_records += batch.iter().flat_map(|part| &part.logs).map(|log| log.len()).sum::<usize>();
+        let snapshots = self.take_due_snapshots(now.instant);
+        if batch.is_empty() {
+            return self.save(snapshots, now);
+        }
+        let batch = Batch::from(batch);
+        self.cycle.sealed_at = now.instant;
+        self.cycle.in_flight = Some(InFlight { batch: batch.clone(), snapshots, is_held: false });
+        self.effects.push_back(Effect::Commit(batch));
+    }
+
+    fn take_due_snapshots(&mut self, now: Instant) -> Vec<(TaskId, Snapshot)> {
+        let unsaved = |task: &Task| task.cache().unsaved_bytes();
+        let is_about_to_leave = |(&id, seat): (&TaskId, &Seat)| {
+            seat.is_leaving
+                && seat.task().is_some_and(|task| unsaved(task) > 0)
+                && !self.has_calls_or_answers_under_way(id)
+        };
+        let is_due = self.cycle.next_save <= now
+            || self.cycle.unsaved_records >= MOST_UNSAVED_RECORDS
+            || self.seats.sum(unsaved) >= self.budget.cache() / 2
+            || self.seats.0.iter().any(is_about_to_leave);
+        if self.cycle.is_saving || !is_due {
+            return Vec::new();
+        }
+        (self.cycle.next_save, self.cycle.unsaved_records) = (now + SAVE_INTERVAL, 0);
+        self.seats
+            .tasks_mut()
+            .filter(|(_, task)| unsaved(task) > 0)
+            .map(|(id, task)| (id, task.cache_mut().snapshot()))
+            .collect()
+    }
+
+    fn save(&mut self, snapshots: Vec<(TaskId, Snapshot)>, now: Now) {
+        let vouched = snapshots.into_iter().filter_map(|(id, mut snapshot)| {
+            self.seats.task_mut(id)?.vouch_for(&mut snapshot, now.unix_ms);
+            Some(snapshot)
+        });
+        let snapshots: Vec<_> = vouched.collect();
+        if !snapshots.is_empty() {
+            self.cycle.is_saving = true;
+            self.effects.push_back(Effect::Save(snapshots));
+        }
+    }
+
+    pub(super) fn handle_saved(&mut self) {
+        self.cycle.is_saving = false;
+        self.seats.tasks_mut().for_each(|(_, task)| task.cache_mut().snapshot_saved());
+    }
+
+    fn trim_caches(&mut self) {
+        let (all, unsaved) =
+            (self.seats.sum(|task| task.cache().bytes()), self.seats.sum(|task| task.cache().unsaved_bytes()));
+        if all > self.budget.cache() && all - unsaved > self.budget.cache() / 8 {
+            self.seats.tasks_mut().for_each(|(_, task)| task.cache_mut().evict());
+        }
+    }
+
+    pub(super) fn handle_commit_end(&mut self, end: CommitEnd, now: Now) {
+        let Some(InFlight { batch, snapshots, .. }) = self.cycle.in_flight.take() else { return };
+        self.cycle.next_commit = now.instant + PAUSE;
+        match end {
+            CommitEnd::Committed(ends) => {
+                for (part, ends) in batch.iter().zip(ends) {
+                    self.seats.task_mut(part.task).into_iter().for_each(|task| task.handle_committed(ends));
+                }
+                self.ownership.note_progress();
+                self.account_for(&batch, now.instant);
+                self.save(snapshots, now);
+            }
+            CommitEnd::Refused if batch.iter().all(|part| self.seats.task_mut(part.task).is_some()) => {
+                self.cycle.metrics.refused.increment(1);
+                self.cycle.in_flight = Some(InFlight { batch, snapshots, is_held: true });
+            }
+            CommitEnd::Refused | CommitEnd::Failed => {
+                self.cycle.metrics.recoveries.increment(1);
+                self.recover(now.instant);
+            }
+        }
+    }
+
+    fn account_for(&mut self, batch: &Batch, now: Instant) {
+        let mut tally = Tally::default();
+        batch.iter().for_each(|part| tally.add(part.tally));
+        self.cycle.metrics.committed(tally, now.saturating_duration_since(self.cycle.sealed_at));
+        self.cycle.tally.add(tally);
+        if let Some(failure) = batch.iter().find_map(|part| part.last_failure.as_ref())
+            && self.cycle.next_failure_log <= now
+        {
+            self.cycle.next_failure_log = now + FAILURE_LOG_INTERVAL;
+            let Tally { transient_letters, permanent_letters, .. } = self.cycle.tally;
+            let (cause, latest) = (failure.cause.name(), &failure.message);
+            tracing::warn!(transient_letters, permanent_letters, cause, ?latest, "records are failing");
+        }
+    }
+}

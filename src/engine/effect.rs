@@ -1,0 +1,62 @@
+//! What the engine asks of its driver, and what the driver reports back.
+
+use std::sync::Arc;
+
+use super::journal::JournalWrite;
+use crate::guard::{Attempt, Response, Ticket};
+use crate::ids::{Offset, Source, TaskId};
+use crate::store::Snapshot;
+use crate::task::{Restored, TaskBatch};
+
+/// The work of one transaction.
+pub(crate) type Batch = Arc<[TaskBatch]>;
+
+/// Carry these out in order. Where one names an event, report that exactly once.
+pub(crate) enum Effect {
+    /// Make a new transactional producer, which ends what the old one left open. Then `ProducerReady`.
+    RenewProducer,
+    /// Run `restore` for these tasks. Then `Restored`, with no task if it was cancelled.
+    Restore(Vec<TaskId>),
+    CancelRestore,
+    Fetch(Vec<(TaskId, Source, Offset)>),
+    StopFetching(TaskId),
+    /// Then `Responded`, unless it is cancelled first.
+    Call(Attempt),
+    CancelCall(Ticket),
+    /// Then `Journalled`.
+    Journal(JournalWrite),
+    /// Then `CommitEnded`.
+    Commit(Batch),
+    /// Write these to the storage, durably. Then `Saved`.
+    Save(Vec<Snapshot>),
+    /// Answer the group's revoke: nothing more will be sent for those partitions.
+    Release,
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    Assigned(Vec<TaskId>),
+    /// The group wants these back, and waits for `Release`.
+    Revoked(Vec<TaskId>),
+    /// Every partition may have another owner already. The group waits for `Release`.
+    Lost,
+    ProducerReady,
+    Restored(Vec<Restored>),
+    /// The offset of a source's log is no longer there.
+    OutOfRange,
+    Responded(Ticket, Response),
+    /// The record's offset, or `None` if it must be sent again.
+    Journalled(usize, Option<Offset>),
+    CommitEnded(CommitEnd),
+    Saved,
+}
+
+#[derive(Debug)]
+pub(crate) enum CommitEnd {
+    /// For each task of the batch and each log, the offset after its last record.
+    Committed(Vec<[Option<Offset>; 2]>),
+    /// Aborted, only because the group was rebalancing.
+    Refused,
+    /// Aborted or in doubt.
+    Failed,
+}

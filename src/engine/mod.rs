@@ -1,0 +1,157 @@
+//! The core of an instance, with no I/O: it is given events and the time, and gives effects.
+//!
+//! A driver loops: `handle` what happened, `read` what has been fetched, `advance`, carry out
+//! `poll_effect`, and sleep until `poll_timeout`. The Kafka driver and the test driver do only that.
+
+mod budget;
+mod calls;
+mod commit;
+mod effect;
+pub(crate) mod journal;
+mod ownership;
+mod seats;
+mod status;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(crate) use budget::Budget;
+pub(crate) use effect::{Batch, CommitEnd, Effect, Event};
+pub use status::{ExternalStatus, Status};
+
+use commit::Cycle;
+use journal::Journal;
+use ownership::Ownership;
+use seats::Seats;
+
+use crate::error::Error;
+use crate::guard::Dispatcher;
+use crate::ids::{ExternalId, Offset, Source, TaskId};
+use crate::record::Feed;
+use crate::store::Storage;
+use crate::task::Task;
+use crate::time::Now;
+use crate::topology::Plan;
+
+/// The most records read from one partition before the others get their turn.
+const QUANTUM: usize = 1024;
+
+pub(crate) struct Engine {
+    plan: Arc<Plan>,
+    storage: Arc<dyn Storage>,
+    budget: Budget,
+    seats: Seats,
+    ownership: Ownership,
+    /// Indexed by external. Calls outlive the tasks that asked for them.
+    dispatchers: Vec<Dispatcher>,
+    journal: Journal,
+    cycle: Cycle,
+    effects: VecDeque<Effect>,
+}
+
+impl Engine {
+    /// `seed` sets the jitter.
+    pub(crate) fn new(plan: Arc<Plan>, storage: Arc<dyn Storage>, seed: u64, now: Now) -> Self {
+        let externals = plan.externals.iter().enumerate();
+        let dispatchers = externals
+            .map(|(index, it)| Dispatcher::new(ExternalId(index), it.store.as_str(), it.guard, seed, now.instant));
+        Self {
+            storage,
+            budget: Budget(plan.config.memory),
+            seats: Seats::default(),
+            ownership: Ownership::new(now.instant),
+            dispatchers: dispatchers.collect(),
+            journal: Journal::new(plan.externals.iter().map(|it| it.guard.max_in_flight).sum(), now.instant),
+            cycle: Cycle::new(now.instant),
+            effects: VecDeque::new(),
+            plan,
+        }
+    }
+
+    /// After an error from any method, call `abandon`.
+    pub(crate) fn handle(&mut self, event: Event, now: Now) -> Result<(), Error> {
+        match event {
+            Event::Assigned(tasks) => self.assign(tasks),
+            Event::Revoked(tasks) => self.revoke(&tasks),
+            Event::Lost => self.lose_all(),
+            Event::ProducerReady => self.producer_ready(),
+            Event::Restored(restored) => self.activate(restored, now)?,
+            Event::OutOfRange => self.recover(now.instant),
+            Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
+            Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
+            Event::CommitEnded(end) => self.handle_commit_end(end, now),
+            Event::Saved => self.handle_saved(),
+        }
+        Ok(())
+    }
+
+    /// Admits records from `feed` while there is room. True if it took any.
+    pub(crate) fn read(&mut self, id: TaskId, source: Source, feed: &mut dyn Feed, now: Now) -> Result<bool, Error> {
+        let share = self.budget.unfinished(source, self.seats.0.len());
+        let is_open =
+            |seat: &seats::Seat| !seat.is_leaving && seat.task().is_some_and(|task| task.has_room(source, share));
+        if !self.seats.0.get(&id).is_some_and(is_open)
+            || (source == Source::DeadLetters && !self.wants_letters(id, now))
+        {
+            return Ok(false);
+        }
+        let room = self.room();
+        let Some(task) = self.seats.task_mut(id) else { return Ok(false) };
+        let full = task.filling_bytes() + room;
+        let mut taken = 0;
+        while taken < QUANTUM && task.has_room(source, share) && task.filling_bytes() < full {
+            let Some(fetched) = feed.next() else { break };
+            task.handle_fetched(source, fetched, now.unix_ms)?;
+            taken += 1;
+        }
+        Ok(taken > 0)
+    }
+
+    /// How many more bytes the filling batch and the caches can take.
+    fn room(&self) -> usize {
+        let in_batch = self.budget.batch().saturating_sub(self.seats.sum(Task::filling_bytes));
+        in_batch.min(self.budget.cache().saturating_sub(self.seats.sum(|task| task.cache().unsaved_bytes())))
+    }
+
+    /// Where a task's input ends, as of the last fetch.
+    pub(crate) fn note_input_end(&mut self, task: TaskId, end: Offset) {
+        if let Some(seat) = self.seats.0.get_mut(&task) {
+            seat.input_end = end;
+        }
+    }
+
+    /// Does all that is due.
+    pub(crate) fn advance(&mut self, now: Now) -> Result<(), Error> {
+        self.advance_calls(now)?;
+        self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));
+        self.advance_ownership(now.instant);
+        self.advance_commits(now);
+        Ok(())
+    }
+
+    pub(crate) fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// When `advance` next has something to do, if no event comes first.
+    pub(crate) fn poll_timeout(&self, now: Now) -> Option<Instant> {
+        let guards = self.dispatchers.iter().filter_map(|dispatcher| dispatcher.poll_timeout(now.instant));
+        let alarms =
+            self.seats.staying().flat_map(|(_, task)| [task.next_letter_due(), task.next_retry_due()]).flatten();
+        // A letter that is due already waits for a slot or a breaker, not for the time.
+        let alarm = alarms.filter(|&due| due > now.unix_ms).min();
+        let alarm = alarm.map(|due| now.instant + Duration::from_millis(due.abs_diff(now.unix_ms)));
+        let others =
+            [alarm, self.journal.poll_timeout(), self.ownership.poll_timeout(now.instant), self.commit_timeout()];
+        guards.chain(others.into_iter().flatten()).min()
+    }
+
+    /// Whether nothing is under way but waiting for letters to fall due.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.dispatchers.iter().all(Dispatcher::is_idle)
+            && self.journal.is_idle()
+            && self.cycle.is_idle()
+            && self.seats.0.values().all(|seat| !seat.is_leaving && seat.task().is_some_and(|task| !task.has_changed()))
+    }
+}

@@ -1,0 +1,219 @@
+//! How partitions come and go: assignment, restore, handover, loss and recovery.
+
+use std::time::{Duration, Instant};
+
+use super::seats::Phase;
+use super::{Effect, Engine};
+use crate::error::Error;
+use crate::ids::TaskId;
+use crate::task::{Restored, Task};
+use crate::time::Now;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Producer {
+    /// A new one is to be made at this time.
+    Due(Instant),
+    Renewing,
+    /// It is being made, but a failure since calls for yet another.
+    RenewingInVain,
+    Ready,
+}
+
+pub(super) struct Ownership {
+    producer: Producer,
+    failures_in_a_row: u32,
+    is_restoring: bool,
+    owes_release: bool,
+    has_joined: bool,
+    is_stopping: bool,
+}
+
+impl Ownership {
+    pub(super) fn new(now: Instant) -> Self {
+        let producer = Producer::Due(now);
+        Self {
+            producer,
+            failures_in_a_row: 0,
+            is_restoring: false,
+            owes_release: false,
+            has_joined: false,
+            is_stopping: false,
+        }
+    }
+
+    pub(super) fn note_progress(&mut self) {
+        self.failures_in_a_row = 0;
+    }
+
+    pub(super) fn poll_timeout(&self, now: Instant) -> Option<Instant> {
+        match self.producer {
+            Producer::Due(due) if due > now => Some(due),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_in_group(&self) -> bool {
+        self.has_joined && !self.is_stopping
+    }
+}
+
+impl Engine {
+    pub(super) fn assign(&mut self, tasks: Vec<TaskId>) {
+        self.ownership.has_joined = true;
+        if !self.ownership.is_stopping {
+            tasks.into_iter().for_each(|task| self.seats.assign(task));
+        }
+    }
+
+    pub(super) fn revoke(&mut self, tasks: &[TaskId]) {
+        self.ownership.owes_release = true;
+        self.wind_down(tasks);
+    }
+
+    pub(super) fn lose_all(&mut self) {
+        self.ownership.has_joined = false;
+        self.drop_tasks();
+        self.revoke(&self.seats.ids());
+    }
+
+    /// Begins a graceful stop: attempts in flight finish, and all that is finished commits.
+    pub(crate) fn stop(&mut self) {
+        self.ownership.is_stopping = true;
+        self.wind_down(&self.seats.ids());
+    }
+
+    /// Stops with no further commit. Answers in flight still reach the journal.
+    pub(crate) fn abandon(&mut self) {
+        self.drop_tasks();
+        self.stop();
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        let Ownership { is_stopping, is_restoring, owes_release, .. } = self.ownership;
+        is_stopping
+            && !is_restoring
+            && !owes_release
+            && self.seats.0.is_empty()
+            && self.journal.is_idle()
+            && self.cycle.is_idle()
+    }
+
+    fn wind_down(&mut self, tasks: &[TaskId]) {
+        for &id in tasks {
+            let Some(seat) = self.seats.0.get_mut(&id) else { continue };
+            seat.is_leaving = true;
+            match seat.phase {
+                Phase::Active(_) => self.effects.push_back(Effect::StopFetching(id)),
+                _ => seat.phase = Phase::Waiting,
+            }
+            self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.wind_down(id));
+        }
+        self.cancel_unwanted_restore();
+    }
+
+    /// The one way on after an abort, a fence or a doubt: drop what is uncommitted, renew the
+    /// producer, and believe Kafka.
+    pub(super) fn recover(&mut self, now: Instant) {
+        self.drop_tasks();
+        let failures = self.ownership.failures_in_a_row;
+        self.ownership.failures_in_a_row = failures.saturating_add(1);
+        let pause = Duration::from_millis(100) * ((1 << failures.min(6)) - 1);
+        self.ownership.producer = match self.ownership.producer {
+            Producer::Renewing | Producer::RenewingInVain => Producer::RenewingInVain,
+            Producer::Due(_) | Producer::Ready => Producer::Due(now + pause),
+        };
+    }
+
+    fn drop_tasks(&mut self) {
+        self.cycle.drop_held_batch();
+        for (&id, seat) in &mut self.seats.0 {
+            if let Phase::Active(_) = std::mem::replace(&mut seat.phase, Phase::Waiting) {
+                self.effects.push_back(Effect::StopFetching(id));
+            }
+            self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.forget(id));
+        }
+        self.cancel_unwanted_restore();
+    }
+
+    fn cancel_unwanted_restore(&mut self) {
+        if self.ownership.is_restoring && !self.seats.0.values().any(|seat| matches!(seat.phase, Phase::Restoring)) {
+            self.effects.push_back(Effect::CancelRestore);
+        }
+    }
+
+    pub(super) fn producer_ready(&mut self) {
+        if std::mem::replace(&mut self.ownership.producer, Producer::Ready) == Producer::RenewingInVain {
+            self.renew_producer();
+        }
+    }
+
+    fn renew_producer(&mut self) {
+        self.ownership.producer = Producer::Renewing;
+        self.effects.push_back(Effect::RenewProducer);
+    }
+
+    pub(super) fn activate(&mut self, restored: Vec<Restored>, now: Now) -> Result<(), Error> {
+        self.ownership.is_restoring = false;
+        let mut fetches = Vec::new();
+        for mut restored in restored {
+            let id = restored.task;
+            let Some(seat) = self.seats.0.get_mut(&id).filter(|seat| matches!(seat.phase, Phase::Restoring)) else {
+                continue;
+            };
+            let from = |source| restored.checkpoint.sources[source as usize].first_unfinished();
+            fetches.extend(self.plan.streams[id.stream].sources().iter().map(|&source| (id, source, from(source))));
+            restored.answers.append(&mut seat.strays);
+            seat.phase =
+                Phase::Active(Box::new(Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?));
+        }
+        self.effects.push_back(Effect::Fetch(fetches));
+        Ok(())
+    }
+
+    pub(super) fn advance_ownership(&mut self, now: Instant) {
+        // A batch in flight may hold any task's work, and only its end says what is committed.
+        if self.cycle.is_committing() {
+            return;
+        }
+        self.release_what_is_done();
+        match self.ownership.producer {
+            Producer::Due(due) if due <= now && !self.ownership.is_stopping => self.renew_producer(),
+            Producer::Ready => self.restore_what_waits(),
+            _ => {}
+        }
+    }
+
+    fn release_what_is_done(&mut self) {
+        let is_done = |task: &Task| !task.has_changed() && task.cache().unsaved_bytes() == 0;
+        let leaving = self.seats.0.iter().filter(|(_, seat)| seat.is_leaving);
+        let done =
+            leaving.filter(|&(&id, seat)| seat.task().is_none_or(is_done) && !self.has_calls_or_answers_under_way(id));
+        for id in done.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.seats.0.remove(&id);
+        }
+        if self.ownership.owes_release && !self.seats.0.values().any(|seat| seat.is_leaving) {
+            self.ownership.owes_release = false;
+            self.effects.push_back(Effect::Release);
+        }
+    }
+
+    /// A restore must find on disk all that was being saved, and in the journal every answer that
+    /// a dropped task held.
+    fn restore_what_waits(&mut self) {
+        if self.ownership.is_restoring || self.cycle.is_saving() {
+            return;
+        }
+        let waiting =
+            self.seats.0.iter_mut().filter(|(_, seat)| matches!(seat.phase, Phase::Waiting) && !seat.is_leaving);
+        let waiting: Vec<_> = waiting.collect();
+        if waiting.is_empty() || waiting.iter().any(|&(&id, _)| self.journal.is_busy_for(id)) {
+            return;
+        }
+        let begin = |(&id, seat): (&TaskId, &mut super::seats::Seat)| {
+            seat.phase = Phase::Restoring;
+            id
+        };
+        self.effects.push_back(Effect::Restore(waiting.into_iter().map(begin).collect()));
+        self.ownership.is_restoring = true;
+    }
+}

@@ -1,0 +1,74 @@
+//! The partitions that this instance owns, and how far along each one is.
+
+use std::collections::BTreeMap;
+
+use crate::ids::{Offset, TaskId};
+use crate::store::{Key, Value};
+use crate::task::Task;
+
+pub(super) struct Seat {
+    pub(super) phase: Phase,
+    /// It admits nothing and starts no call, and is released once its work is committed.
+    pub(super) is_leaving: bool,
+    /// Answers that came while there was no task to keep them.
+    pub(super) strays: Vec<(Key, Value)>,
+    pub(super) input_end: Offset,
+}
+
+/// Waiting → Restoring → Active, and from any of them back to Waiting after a failure.
+pub(super) enum Phase {
+    Waiting,
+    Restoring,
+    Active(Box<Task>),
+}
+
+impl Seat {
+    pub(super) fn task(&self) -> Option<&Task> {
+        if let Phase::Active(task) = &self.phase { Some(task) } else { None }
+    }
+
+    pub(super) fn task_mut(&mut self) -> Option<&mut Task> {
+        if let Phase::Active(task) = &mut self.phase { Some(task) } else { None }
+    }
+
+    /// Input records that are not yet read.
+    pub(super) fn unread(&self) -> u64 {
+        let read_to = self.task().map_or(self.input_end, |task| task.read_to(crate::ids::Source::Input));
+        u64::try_from(self.input_end.0.saturating_sub(read_to.0)).unwrap_or(0)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Seats(pub(super) BTreeMap<TaskId, Seat>);
+
+impl Seats {
+    pub(super) fn assign(&mut self, task: TaskId) {
+        let vacant = || Seat { phase: Phase::Waiting, is_leaving: false, strays: Vec::new(), input_end: Offset(0) };
+        self.0.entry(task).or_insert_with(vacant);
+    }
+
+    pub(super) fn task_mut(&mut self, task: TaskId) -> Option<&mut Task> {
+        self.0.get_mut(&task)?.task_mut()
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.0.values().filter_map(Seat::task)
+    }
+
+    pub(super) fn tasks_mut(&mut self) -> impl Iterator<Item = (TaskId, &mut Task)> {
+        self.0.iter_mut().filter_map(|(&id, seat)| Some((id, seat.task_mut()?)))
+    }
+
+    /// The active tasks that may take on more work.
+    pub(super) fn staying(&self) -> impl Iterator<Item = (TaskId, &Task)> {
+        self.0.iter().filter(|(_, seat)| !seat.is_leaving).filter_map(|(&id, seat)| Some((id, seat.task()?)))
+    }
+
+    pub(super) fn sum(&self, measure: impl Fn(&Task) -> usize) -> usize {
+        self.tasks().map(measure).sum()
+    }
+
+    pub(super) fn ids(&self) -> Vec<TaskId> {
+        self.0.keys().copied().collect()
+    }
+}

@@ -1,0 +1,148 @@
+//! One call to an external service: what it is given, and what it may say.
+
+use std::fmt::Display;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::ids::{ExternalId, TaskId};
+use crate::store::format::{self, FormatError};
+use crate::store::{Key, Value};
+
+/// What a call knows about itself.
+#[derive(Clone, Debug)]
+pub struct CallContext {
+    pub(crate) subject: Arc<Subject>,
+    pub(crate) attempt: u32,
+    pub(crate) deadline: Instant,
+}
+
+impl CallContext {
+    /// The id that the stream gave the call. It is the same on every attempt, also after a crash:
+    /// send it along, and a provider that honours it bills a repeat only once.
+    pub fn idempotency_key(&self) -> &str {
+        &self.subject.id
+    }
+
+    /// 1 for the first attempt of this pass.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// When this attempt times out and its future is dropped.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+}
+
+/// Why a call gave no answer, named after what follows.
+///
+/// The sentence goes into the dead letter's headers and the log, so keep the payload out of it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallError {
+    /// It may work next time, as after a reset or a 503. Retried, and counts against the breaker.
+    #[error("{0}")]
+    Transient(String),
+    /// The same, but the provider said how long to wait before this record's next attempt.
+    #[error("{0}")]
+    RetryAfter(String, Duration),
+    /// The provider asks for a pause, of this length if it said so. Retried, and holds back the
+    /// whole guard; does not count against the breaker.
+    #[error("the provider asked for fewer calls")]
+    Throttled(Option<Duration>),
+    /// No call can work until somebody acts, as with expired credentials. Not retried; counts
+    /// against the breaker, and the record is redriven later.
+    #[error("{0}")]
+    Unavailable(String),
+    /// This request can never work. The record becomes a permanent dead letter.
+    #[error("{0}")]
+    Permanent(String),
+}
+
+impl CallError {
+    /// [`CallError::Transient`], in a form that fits `map_err`.
+    pub fn transient(cause: impl Display) -> Self {
+        Self::Transient(cause.to_string())
+    }
+
+    /// [`CallError::Unavailable`], in a form that fits `map_err`.
+    pub fn unavailable(cause: impl Display) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+
+    /// [`CallError::Permanent`], in a form that fits `map_err`.
+    pub fn permanent(cause: impl Display) -> Self {
+        Self::Permanent(cause.to_string())
+    }
+}
+
+/// What is asked. Records of one task that ask the same share a call.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Subject {
+    pub(crate) task: TaskId,
+    pub(crate) key: Key,
+    pub(crate) id: String,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug)]
+pub(crate) enum Response {
+    /// As `format::encode` writes it.
+    Answer(Value),
+    Error(CallError),
+    /// Every answer of this type would be paid for and lost.
+    Unstorable(FormatError),
+}
+
+impl Response {
+    /// Internal topics must take a record of twice this size.
+    pub(crate) const LARGEST_ANSWER: usize = 500_000;
+
+    pub(crate) fn of<A: Serialize + DeserializeOwned>(result: Result<A, CallError>) -> Self {
+        match result.map(|answer| format::encode_checked(&answer)) {
+            Ok(Ok(answer)) if answer.len() > Self::LARGEST_ANSWER => Self::Error(CallError::permanent(format_args!(
+                "the answer takes {} bytes, and at most {} can be stored",
+                answer.len(),
+                Self::LARGEST_ANSWER
+            ))),
+            Ok(Ok(answer)) => Self::Answer(answer),
+            Ok(Err(error)) => Self::Unstorable(error),
+            Err(error) => Self::Error(error),
+        }
+    }
+}
+
+pub(crate) type AnswerFuture = Pin<Box<dyn Future<Output = Response> + Send>>;
+
+/// Makes the future of one attempt. None of the user's call runs until that is polled.
+pub(crate) type Request = Box<dyn Fn(CallContext) -> AnswerFuture + Send>;
+
+/// A step's need for an answer that the store lacks.
+pub(crate) struct Question {
+    pub(crate) external: ExternalId,
+    pub(crate) subject: Arc<Subject>,
+    pub(crate) request: Request,
+}
+
+/// Names one attempt, so that a late result cannot pass for another's.
+#[derive(Clone, Debug)]
+pub(crate) struct Ticket {
+    pub(crate) external: ExternalId,
+    pub(crate) subject: Arc<Subject>,
+    pub(crate) serial: u64,
+}
+
+impl Ticket {
+    pub(crate) fn id(&self) -> (usize, u64) {
+        (self.external.0, self.serial)
+    }
+}
+
+pub(crate) struct Attempt {
+    pub(crate) ticket: Ticket,
+    pub(crate) future: AnswerFuture,
+}

@@ -1,0 +1,64 @@
+//! Runs the attempts of calls on the program's tokio runtime.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
+use tokio::sync::mpsc;
+
+use super::Inbox;
+use crate::engine::Event;
+use crate::guard::{Attempt, CallError, Response, Ticket};
+
+type Launch = (Attempt, AbortRegistration);
+
+pub(super) struct Caller {
+    /// Sent together, so that the runtime is woken once.
+    unsent: Vec<Launch>,
+    launches: mpsc::UnboundedSender<Vec<Launch>>,
+    running: foldhash::HashMap<(usize, u64), AbortHandle>,
+}
+
+impl Caller {
+    pub(super) fn new(runtime: &tokio::runtime::Handle, inbox: Inbox) -> Self {
+        let (launches, mut received) = mpsc::unbounded_channel::<Vec<Launch>>();
+        runtime.spawn(async move {
+            while let Some(batch) = received.recv().await {
+                for (attempt, abort) in batch {
+                    tokio::spawn(Abortable::new(run(attempt, inbox.clone()), abort));
+                }
+            }
+        });
+        Self { unsent: Vec::new(), launches, running: foldhash::HashMap::default() }
+    }
+
+    pub(super) fn start(&mut self, attempt: Attempt) {
+        let (handle, abort) = AbortHandle::new_pair();
+        self.running.insert(attempt.ticket.id(), handle);
+        self.unsent.push((attempt, abort));
+    }
+
+    /// False if the runtime is gone.
+    pub(super) fn launch(&mut self) -> bool {
+        self.unsent.is_empty() || self.launches.send(std::mem::take(&mut self.unsent)).is_ok()
+    }
+
+    pub(super) fn note_ended(&mut self, ticket: &Ticket) {
+        self.running.remove(&ticket.id());
+    }
+
+    pub(super) fn cancel(&mut self, ticket: &Ticket) {
+        self.running.remove(&ticket.id()).iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.running.values().for_each(AbortHandle::abort);
+    }
+}
+
+async fn run(Attempt { ticket, future }: Attempt, inbox: Inbox) {
+    let panicked = |_| Response::Error(CallError::permanent("the call panicked; standard error says where"));
+    inbox.report(Event::Responded(ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
+}

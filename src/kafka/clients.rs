@@ -1,0 +1,248 @@
+//! The settings of each Kafka client. Several of librdkafka's defaults lose data or time.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+
+use crate::config::Config;
+use crate::error::{Error, require};
+
+/// Bounds how long a dead owner's open transaction holds up readers.
+pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The least that librdkafka waits before it sends a request again: its default, less jitter.
+pub(super) const SHORTEST_RETRY: Duration = Duration::from_millis(80);
+
+/// A guarantee depends on each of these, or on its alias.
+const RESERVED: [&str; 32] = [
+    "acks",
+    "allow.auto.create.topics",
+    "auto.commit.enable",
+    "auto.offset.reset",
+    "batch.size",
+    "bootstrap.servers",
+    "check.crcs",
+    "delivery.report.only.error",
+    "delivery.timeout.ms",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.gapless.guarantee",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "group.instance.id",
+    "group.protocol",
+    "group.protocol.type",
+    "group.remote.assignor",
+    "isolation.level",
+    "message.max.bytes",
+    "message.timeout.ms",
+    "metadata.broker.list",
+    "partition.assignment.strategy",
+    "partitioner",
+    "queue.buffering.max.kbytes",
+    "request.required.acks",
+    "retry.backoff.max.ms",
+    "retry.backoff.ms",
+    "test.mock.num.brokers",
+    "transaction.timeout.ms",
+    "transactional.id",
+];
+
+pub(super) struct Clients {
+    config: Config,
+    /// Both the transactional id and the static member id.
+    pub(super) identity: String,
+}
+
+type Properties<'a> = &'a [(&'a str, &'a str)];
+
+const CONSUMER: Properties<'_> = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    // `earliest` would skip deleted input with only a warning.
+    ("auto.offset.reset", "error"),
+    ("check.crcs", "true"),
+    ("retry.backoff.ms", "20"),
+];
+
+impl Clients {
+    pub(super) fn new(config: &Config, instance_id: &str) -> Result<Self, Error> {
+        require(!config.brokers.trim().is_empty(), || {
+            "brokers is empty: name at least one, such as localhost:9092".into()
+        })?;
+        for (name, value) in &config.kafka.0 {
+            require(!RESERVED.contains(&name.strip_prefix("topic.").unwrap_or(name)), || {
+                format!("the Kafka property {name} cannot be set: exactly-once processing depends on it. Remove it.")
+            })?;
+            // The error's own text would show the value, which may be a secret under a mistyped name.
+            if let Err(KafkaError::ClientConfig(_, problem, ..)) =
+                ClientConfig::new().set(name, value).create_native_config()
+            {
+                return Err(Error::Config(format!("the Kafka property {name} is not valid: {problem}")));
+            }
+        }
+        Ok(Self { config: config.clone(), identity: format!("{}-{instance_id}", config.application_id) })
+    }
+
+    /// The user's properties go over `tuning`, and cannot touch `fixed`.
+    fn settings(&self, tuning: Properties<'_>, fixed: &[Properties<'_>]) -> ClientConfig {
+        let common = [
+            ("bootstrap.servers", self.config.brokers.as_str()),
+            ("client.id", &self.config.application_id),
+            ("allow.auto.create.topics", "false"),
+            ("socket.nagle.disable", "true"),
+            ("socket.keepalive.enable", "true"),
+            ("reconnect.backoff.ms", "20"),
+            ("reconnect.backoff.max.ms", "1000"),
+        ];
+        let users = self.config.kafka.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let mut settings = ClientConfig::new();
+        for (name, value) in common.into_iter().chain(tuning.iter().copied()).chain(users).chain(fixed.concat()) {
+            settings.set(name, value);
+        }
+        settings.set_log_level(if settings.get("debug").is_some() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        settings
+    }
+
+    pub(super) fn admin(&self) -> ClientConfig {
+        self.settings(&[], &[])
+    }
+
+    /// Answers rebalances and supplies the group metadata that fences a transaction.
+    pub(super) fn member(&self) -> ClientConfig {
+        let group = [
+            ("group.id", self.config.application_id.as_str()),
+            ("group.instance.id", &self.identity),
+            ("group.protocol", "classic"),
+            ("partition.assignment.strategy", "cooperative-sticky"),
+        ];
+        self.settings(&[("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "500")], &[CONSUMER, &group])
+    }
+
+    /// Reads partitions that it is given by hand, and never joins the group.
+    pub(super) fn reader(&self) -> ClientConfig {
+        let tuning = [
+            // A long poll on an idle partition holds up all others on its broker.
+            ("fetch.wait.max.ms", "20"),
+            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.error.backoff.ms", "100"),
+            // Both are for each partition.
+            ("queued.max.messages.kbytes", "1024"),
+            ("max.partition.fetch.bytes", "262144"),
+            ("fetch.max.bytes", "8388608"),
+        ];
+        let own = [
+            ("group.id", self.config.application_id.as_str()),
+            ("isolation.level", "read_committed"),
+            ("enable.partition.eof", "true"),
+        ];
+        self.settings(&tuning, &[CONSUMER, &own])
+    }
+
+    /// Asks for ends and offsets without waiting for open transactions. It reads no record.
+    pub(super) fn scout(&self) -> ClientConfig {
+        self.settings(
+            &[],
+            &[CONSUMER, &[("group.id", &self.config.application_id), ("isolation.level", "read_uncommitted")]],
+        )
+    }
+
+    /// librdkafka does not split a batch that is over its topic's limit, hence `max_batch_bytes`.
+    pub(super) fn transactional(&self, max_batch_bytes: usize) -> ClientConfig {
+        let tuning = [
+            ("linger.ms", "20"),
+            ("compression.codec", "lz4"),
+            ("queue.buffering.max.messages", "50000"),
+            ("batch.num.messages", "10000"),
+        ];
+        let (timeout, batch) =
+            (TRANSACTION_TIMEOUT.as_millis().to_string(), max_batch_bytes.min(512 << 10).to_string());
+        let own = [
+            ("transactional.id", self.identity.as_str()),
+            ("transaction.timeout.ms", &timeout),
+            ("batch.size", &batch),
+            // Each record is checked against its own topic's limit instead.
+            ("message.max.bytes", "1000000000"),
+            ("partitioner", "murmur2_random"),
+        ];
+        self.settings(&tuning, &[&own])
+    }
+
+    pub(super) fn journal(&self) -> ClientConfig {
+        let own = [
+            ("enable.idempotence", "true"),
+            ("linger.ms", "0"),
+            ("message.timeout.ms", "0"),
+            ("batch.size", "500000"),
+            ("queue.buffering.max.messages", "0"),
+        ];
+        self.settings(&[], &[&own])
+    }
+}
+
+pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    settings: &ClientConfig,
+    context: C,
+) -> Result<T, Error> {
+    settings
+        .create_with_context(context)
+        .map_err(|error| Error::Config(format!("{error}. Check the Kafka properties.")))
+}
+
+/// Sends a client's own messages to `tracing`, and remembers its last complaint.
+#[derive(Default)]
+pub(super) struct Logger(Mutex<String>);
+
+impl Logger {
+    pub(super) fn last_complaint(&self) -> String {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+impl ClientContext for Logger {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // `CONFWARN` is about a consumer's property given to a producer, and `FAIL` comes as an error too.
+        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL") {
+            tracing::warn!(target: "librdkafka", facility, "{message}");
+        } else {
+            tracing::debug!(target: "librdkafka", facility, "{message}");
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if !matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
+        ) {
+            tracing::warn!(target: "librdkafka", "{reason}");
+            reason.clone_into(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+impl ConsumerContext for Logger {}
+
+/// Gives a context with a field `logger` the same behaviour.
+macro_rules! logs_through_logger {
+    ($context:ty) => {
+        impl rdkafka::ClientContext for $context {
+            fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
+                self.logger.log(level, facility, message);
+            }
+
+            fn error(&self, error: rdkafka::error::KafkaError, reason: &str) {
+                self.logger.error(error, reason);
+            }
+        }
+    };
+}
+pub(super) use logs_through_logger;

@@ -1,0 +1,275 @@
+//! The processing thread: feeds the engine, and hands its effects to whoever carries them out.
+
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::caller::Caller;
+use super::clients::Clients;
+use super::committer::{Committer, Order};
+use super::fetcher::Fetcher;
+use super::journal::JournalWriter;
+use super::member::Member;
+use super::patience::{Cancel, Patience};
+use super::rocks::Rocks;
+use super::{Inbox, Mail, Monitor, Worker, restorer};
+use crate::engine::{Effect, Engine, Event};
+use crate::error::Error;
+use crate::ids::{Source, TaskId};
+use crate::restore::Interrupted;
+use crate::store::{Snapshot, Storage};
+use crate::time::{Now, unix_ms};
+use crate::topology::{Facts, Plan};
+
+const CHORES_INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) fn now() -> Now {
+    Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
+}
+
+/// What the start has made ready.
+pub(super) struct Prepared {
+    pub(super) plan: Arc<Plan>,
+    pub(super) clients: Arc<Clients>,
+    pub(super) rocks: Arc<Rocks>,
+    pub(super) facts: Facts,
+}
+
+pub(super) struct Driver {
+    plan: Arc<Plan>,
+    facts: Facts,
+    engine: Engine,
+    member: Arc<Member>,
+    fetcher: Fetcher<(TaskId, Source)>,
+    journal: Option<JournalWriter>,
+    caller: Caller,
+    committer: Worker<Order>,
+    restorer: Worker<(Vec<TaskId>, Cancel)>,
+    saver: Worker<Vec<Snapshot>>,
+    restore: Cancel,
+    quit: QuitOnDrop,
+    /// Set once the instance is stopping.
+    deadline: Option<Instant>,
+    failure: Option<Error>,
+    turn: usize,
+}
+
+/// However the driver ends, its helpers must not go on holding the partitions.
+struct QuitOnDrop(Cancel);
+
+impl Drop for QuitOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+impl Driver {
+    pub(super) fn new(prepared: Prepared, inbox: &Inbox, runtime: &tokio::runtime::Handle) -> Result<Self, Error> {
+        let Prepared { plan, clients, rocks, facts } = prepared;
+        let quit = QuitOnDrop(Cancel::default());
+        let member = Member::join(&plan, &clients, inbox, &quit.0)?;
+        let patience = Patience { cancel: quit.0.clone(), deadline: None };
+        let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
+        let woken = inbox.clone();
+        Ok(Self {
+            engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
+            fetcher: Fetcher::new(&clients, move || woken.send(Mail::Fetched))?,
+            journal: JournalWriter::connect(&plan, &clients, inbox)?,
+            caller: Caller::new(runtime, inbox.clone()),
+            committer: Worker::start("commit", move |order| committer.obey(order))?,
+            restorer: start_restorer(plan.clone(), clients, rocks.clone(), inbox.clone())?,
+            saver: start_saver(rocks, inbox.clone())?,
+            restore: Cancel::default(),
+            deadline: None,
+            failure: None,
+            turn: 0,
+            plan,
+            facts,
+            member,
+            quit,
+        })
+    }
+
+    pub(super) fn run(mut self, mailbox: &Receiver<Mail>, monitor: &Monitor) -> Result<(), Error> {
+        let (mut next_chores, mut is_busy) = (Instant::now(), true);
+        while !self.engine.has_stopped() {
+            let before = now();
+            if next_chores <= before.instant {
+                next_chores = before.instant + CHORES_INTERVAL;
+                if self.deadline.is_some_and(|deadline| deadline <= before.instant) {
+                    return self.give_up();
+                }
+                self.do_chores(monitor, before);
+            }
+            if !is_busy {
+                let wake = self.engine.poll_timeout(before).map_or(next_chores, |wake| wake.min(next_chores));
+                if let Ok(mail) = mailbox.recv_timeout(wake.saturating_duration_since(before.instant)) {
+                    self.open(mail, now());
+                }
+            }
+            let now = now();
+            // Before any timer, so that an answer that is here already does not time out.
+            mailbox.try_iter().for_each(|mail| self.open(mail, now));
+            is_busy = self.work(now).unwrap_or_else(|error| {
+                self.fail(error);
+                true
+            });
+        }
+        monitor.publish(self.engine.status(now()));
+        self.member.leave(self.deadline.unwrap_or_else(Instant::now));
+        let Self { restorer, saver, fetcher, journal, member, failure, quit, .. } = self;
+        drop(quit);
+        super::discard((fetcher, journal, member));
+        // They hold the state directory, which must be free when this returns.
+        restorer.finish();
+        saver.finish();
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn give_up(self) -> Result<(), Error> {
+        self.restore.cancel();
+        super::discard((self.fetcher, self.journal, self.member));
+        Err(self.failure.unwrap_or_else(|| {
+            Error::Kafka(format!(
+                "the stop took longer than {:?}, so Kafka or a call is not answering. What was not committed is done again at \
+                 the next start.",
+                self.plan.config.shutdown_timeout
+            ))
+        }))
+    }
+
+    fn do_chores(&mut self, monitor: &Monitor, now: Now) {
+        self.fetcher.serve();
+        for (&(task, source), reading) in &self.fetcher.readings {
+            if source == Source::Input {
+                self.engine.note_input_end(task, reading.queue.end());
+            }
+        }
+        monitor.publish(self.engine.status(now));
+        if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() {
+            self.fail(Error::Unsafe(
+                "a thread of umavez panicked. Start again, and report what standard error says.".into(),
+            ));
+        }
+    }
+
+    fn open(&mut self, mail: Mail, now: Now) {
+        match mail {
+            Mail::Fetched => {}
+            Mail::Failed(error) => self.fail(error),
+            Mail::Stop => {
+                tracing::info!("stopping");
+                self.deadline.get_or_insert(now.instant + self.plan.config.shutdown_timeout);
+                self.engine.stop();
+            }
+            Mail::Event(event) => {
+                match &event {
+                    Event::Responded(ticket, _) => self.caller.note_ended(ticket),
+                    Event::Restored(restored) => {
+                        restored.iter().take(1).for_each(|latest| self.facts = latest.facts.clone())
+                    }
+                    _ => {}
+                }
+                self.engine.handle(event, now).unwrap_or_else(|error| self.fail(error));
+            }
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        if self.failure.is_none() {
+            tracing::error!("stopping: {error}");
+            self.failure = Some(error);
+        }
+        self.deadline.get_or_insert(Instant::now() + self.plan.config.shutdown_timeout);
+        self.engine.abandon();
+    }
+
+    /// True if there may be more to do at once.
+    fn work(&mut self, now: Now) -> Result<bool, Error> {
+        // Freed slots are filled before anything is read.
+        self.engine.advance(now)?;
+        self.carry_out_effects()?;
+        self.read(now)
+    }
+
+    fn read(&mut self, now: Now) -> Result<bool, Error> {
+        // Each partition goes first in turn, or the last ones would starve when memory is short.
+        self.turn = self.turn.wrapping_add(1);
+        let first = self.turn.checked_rem(self.fetcher.readings.len()).unwrap_or(0);
+        let mut is_busy = false;
+        for (skipped, taken) in [(first, usize::MAX), (0, first)] {
+            let readings = self.fetcher.readings.iter_mut().skip(skipped).take(taken);
+            for (&(task, source), reading) in readings.filter(|(_, reading)| reading.queue.is_readable()) {
+                if self.engine.read(task, source, &mut reading.queue, now)? {
+                    is_busy = true;
+                    if source == Source::Input {
+                        self.engine.note_input_end(task, reading.queue.end());
+                    }
+                }
+                if reading.check()?.is_some() {
+                    return self.engine.handle(Event::OutOfRange, now).map(|()| true);
+                }
+            }
+        }
+        Ok(is_busy)
+    }
+
+    fn carry_out_effects(&mut self) -> Result<(), Error> {
+        while let Some(effect) = self.engine.poll_effect() {
+            match effect {
+                Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
+                Effect::Commit(batch) => self.committer.order(Order::Commit(batch)),
+                Effect::Restore(tasks) => {
+                    self.restore = Cancel::default();
+                    self.restorer.order((tasks, self.restore.clone()));
+                }
+                Effect::CancelRestore => self.restore.cancel(),
+                Effect::Save(snapshots) => self.saver.order(snapshots),
+                Effect::Fetch(from) => self.fetcher.start(from.into_iter().map(|(task, source, offset)| {
+                    (
+                        (task, source),
+                        self.plan.name(self.plan.streams[task.stream].source(source)),
+                        task.partition,
+                        offset,
+                    )
+                }))?,
+                Effect::StopFetching(task) => self.fetcher.stop(|&(fetched, _)| fetched == task)?,
+                Effect::Call(attempt) => self.caller.start(attempt),
+                Effect::CancelCall(ticket) => self.caller.cancel(&ticket),
+                Effect::Journal(write) => self.journal.as_mut().map_or(Ok(()), |journal| journal.send(&write))?,
+                Effect::Release => self.member.release(),
+            }
+        }
+        let is_gone = || {
+            Error::Config("the tokio runtime ended before the instance. Await `run_until` or `shutdown` first.".into())
+        };
+        self.caller.launch().then_some(()).ok_or_else(is_gone)
+    }
+}
+
+fn start_restorer(
+    plan: Arc<Plan>,
+    clients: Arc<Clients>,
+    rocks: Arc<Rocks>,
+    inbox: Inbox,
+) -> Result<Worker<(Vec<TaskId>, Cancel)>, Error> {
+    Worker::start("restore", move |(tasks, cancel): (Vec<_>, _)| {
+        let restored = restorer::run(&plan, &clients, &rocks, &tasks, &Patience { cancel, deadline: None });
+        inbox.report(Event::Restored(restored.unwrap_or_else(|interrupted| {
+            if let Interrupted::Failed(error) = interrupted {
+                inbox.fail(error);
+            }
+            Vec::new()
+        })));
+        rocks.flush().unwrap_or_else(|error| inbox.fail(error));
+    })
+}
+
+fn start_saver(rocks: Arc<Rocks>, inbox: Inbox) -> Result<Worker<Vec<Snapshot>>, Error> {
+    Worker::start("save", move |snapshots: Vec<Snapshot>| {
+        let written = snapshots.into_iter().try_for_each(|snapshot| rocks.write(snapshot.space, &snapshot.entries));
+        // Told first, so that the tasks are gone before they could take their changes for saved.
+        written.and_then(|()| rocks.flush()).unwrap_or_else(|error| inbox.fail(error));
+        inbox.report(Event::Saved);
+    })
+}

@@ -1,0 +1,102 @@
+//! The consumer that reads partitions by hand, each through a queue of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+
+use super::clients::{self, Clients, Logger};
+use super::native::Queue;
+use super::patience::hopeless;
+use crate::error::Error;
+use crate::ids::{Offset, Partition};
+
+type Wake = Arc<dyn Fn() + Send + Sync>;
+
+pub(super) struct Reading {
+    pub(super) queue: Queue,
+    topic: String,
+    partition: Partition,
+}
+
+/// The position is no longer in the log. Only a restore can say what that means.
+pub(super) struct OutOfRange;
+
+impl Reading {
+    /// Looks at the error that stopped the queue, if any.
+    pub(super) fn check(&mut self) -> Result<Option<OutOfRange>, Error> {
+        let Some(code) = self.queue.take_fault() else { return Ok(None) };
+        let (doing, error) = (format!("read {}[{}]", self.topic, self.partition), KafkaError::MessageConsumption(code));
+        match code {
+            Code::AutoOffsetReset
+            | Code::OffsetOutOfRange
+            | Code::LogTruncation
+            | Code::UnknownTopicOrPartition
+            | Code::UnknownTopicId => {
+                tracing::warn!(%error, "cannot {doing}");
+                Ok(Some(OutOfRange))
+            }
+            // librdkafka goes on after such a batch, and its records would be skipped.
+            Code::BadMessage | Code::BadCompression | Code::NotImplemented | Code::InvalidMessage => {
+                Err(Error::Kafka(format!(
+                    "cannot {doing}: {error}. A batch is damaged: start again, and if it stays so, move the group's offset past it."
+                )))
+            }
+            _ => {
+                tracing::warn!(%error, "still trying to {doing}");
+                hopeless(doing, &error).map_or(Ok(None), Err)
+            }
+        }
+    }
+}
+
+/// `Name` is what its user calls a partition.
+pub(super) struct Fetcher<Name> {
+    pub(super) readings: BTreeMap<Name, Reading>,
+    pub(super) consumer: Arc<BaseConsumer<Logger>>,
+    wake: Wake,
+}
+
+impl<Name: Ord> Fetcher<Name> {
+    pub(super) fn new(clients: &Clients, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+        let consumer = Arc::new(clients::create(&clients.reader(), Logger::default())?);
+        Ok(Self { readings: BTreeMap::new(), consumer, wake: Arc::new(wake) })
+    }
+
+    pub(super) fn start<'a>(
+        &mut self,
+        from: impl IntoIterator<Item = (Name, &'a str, Partition, Offset)>,
+    ) -> Result<(), Error> {
+        let mut list = TopicPartitionList::new();
+        let split = |(name, topic, partition, offset): (Name, &str, Partition, Offset)| -> KafkaResult<()> {
+            let wake = self.wake.clone();
+            let queue = Queue::split(&self.consumer, topic, partition, move || wake())?;
+            self.readings.insert(name, Reading { queue, topic: topic.to_owned(), partition });
+            list.add_partition_offset(topic, partition.0, rdkafka::Offset::Offset(offset.0))
+        };
+        from.into_iter().try_for_each(split).and_then(|()| self.consumer.incremental_assign(&list)).map_err(refused)
+    }
+
+    pub(super) fn stop(&mut self, is_meant: impl Fn(&Name) -> bool) -> Result<(), Error> {
+        let mut list = TopicPartitionList::new();
+        for (_, reading) in self.readings.extract_if(.., |name, _| is_meant(name)) {
+            list.add_partition(&reading.topic, reading.partition.0);
+        }
+        if list.count() == 0 { Ok(()) } else { self.consumer.incremental_unassign(&list).map_err(refused) }
+    }
+
+    /// Lets the client log and refresh its credentials. No record comes this way.
+    pub(super) fn serve(&self) {
+        // A poll handles one event, and does not say whether it did.
+        for _ in 0..8 {
+            _ = self.consumer.poll(Duration::ZERO);
+        }
+    }
+}
+
+fn refused(error: KafkaError) -> Error {
+    Error::Kafka(format!("the consumer refused a change of partitions: {error}. Start again."))
+}

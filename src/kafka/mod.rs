@@ -1,0 +1,91 @@
+//! The real driver: librdkafka, RocksDB and tokio around the engine.
+//!
+//! One thread runs the engine. Whatever can block has a thread of its own, takes orders over a
+//! channel, and reports to the engine's one inbox.
+
+mod caller;
+mod clients;
+mod committer;
+mod driver;
+mod fetcher;
+mod instance;
+mod journal;
+mod member;
+mod native;
+mod patience;
+mod restorer;
+mod rocks;
+mod state_dir;
+mod topics;
+
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+pub use instance::{Instance, Monitor, termination};
+
+use crate::engine::Event;
+use crate::error::Error;
+
+enum Mail {
+    Event(Event),
+    /// A partition's queue has records.
+    Fetched,
+    Stop,
+    Failed(Error),
+}
+
+/// Where other threads report. Mail for an engine that has ended is dropped.
+#[derive(Clone)]
+struct Inbox(mpsc::Sender<Mail>);
+
+impl Inbox {
+    fn send(&self, mail: Mail) {
+        _ = self.0.send(mail);
+    }
+
+    fn report(&self, event: Event) {
+        self.send(Mail::Event(event));
+    }
+
+    fn fail(&self, error: Error) {
+        self.send(Mail::Failed(error));
+    }
+}
+
+fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, Error> {
+    let thread = std::thread::Builder::new().name(format!("umavez-{name}"));
+    thread.spawn(work).map_err(|error| {
+        Error::Config(format!("cannot start a thread: {error}. Raise the limit on processes or memory."))
+    })
+}
+
+/// Dropping a client waits for its threads and its broker, with no deadline.
+fn discard(client: impl Send + 'static) {
+    _ = spawn("discard", move || drop(client));
+}
+
+/// A thread that carries out orders one at a time, until this is dropped.
+struct Worker<Order> {
+    orders: mpsc::Sender<Order>,
+    thread: JoinHandle<()>,
+}
+
+impl<Order: Send + 'static> Worker<Order> {
+    fn start(name: &str, mut obey: impl FnMut(Order) + Send + 'static) -> Result<Self, Error> {
+        let (orders, received) = mpsc::channel();
+        Ok(Self { orders, thread: spawn(name, move || received.into_iter().for_each(&mut obey))? })
+    }
+
+    fn order(&self, order: Order) {
+        _ = self.orders.send(order);
+    }
+
+    fn has_died(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    fn finish(self) {
+        drop(self.orders);
+        _ = self.thread.join();
+    }
+}

@@ -1,0 +1,94 @@
+//! Waiting for Kafka: for as long as it takes, but never in silence, and never where only a person
+//! can help.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+
+use crate::error::Error;
+use crate::restore::Interrupted;
+
+/// For one request, after which a cancellation is noticed.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub(super) struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    pub(super) fn cancel(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub(super) fn code_of(error: &KafkaError) -> Option<Code> {
+    match error {
+        KafkaError::AdminOp(code) => Some(*code),
+        KafkaError::Transaction(error) => Some(error.code()),
+        other => other.rdkafka_error_code(),
+    }
+}
+
+/// The error to stop with, if trying again cannot help.
+pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error> {
+    let advice = match code_of(error)? {
+        Code::TopicAuthorizationFailed
+        | Code::GroupAuthorizationFailed
+        | Code::ClusterAuthorizationFailed
+        | Code::TransactionalIdAuthorizationFailed => "Grant this application's principal the right to it.",
+        Code::FencedInstanceId => {
+            "Another process runs with this instance's identity, on a copy of its state directory. Give each instance a \
+             state directory of its own."
+        }
+        Code::InvalidTransactionTimeout => "Raise the broker's transaction.max.timeout.ms to 10 s or more.",
+        Code::InvalidSessionTimeout => "Set the Kafka property session.timeout.ms to a value that the broker allows.",
+        Code::UnsupportedFeature | Code::UnsupportedVersion => "Use a newer broker.",
+        _ => return None,
+    };
+    Some(Error::Kafka(format!("cannot {doing}: {error}. {advice}")))
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Patience {
+    pub(super) cancel: Cancel,
+    /// Only the start has one: a running instance outwaits any outage.
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Patience {
+    pub(super) fn until_done<T>(
+        &self,
+        doing: &str,
+        mut attempt: impl FnMut() -> KafkaResult<T>,
+    ) -> Result<T, Interrupted> {
+        let mut next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+        let mut pause = Duration::from_millis(10);
+        while !self.cancel.is_cancelled() {
+            let error = match attempt() {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            if let Some(error) = hopeless(doing, &error) {
+                return Err(error.into());
+            }
+            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                return Err(Error::Kafka(format!("cannot {doing}: {error}.")).into());
+            }
+            if next_complaint <= Instant::now() {
+                next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+                tracing::warn!(%error, "still trying to {doing}");
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+        Err(Interrupted::Cancelled)
+    }
+}

@@ -1,0 +1,146 @@
+//! The local copy of the changelogs, in one RocksDB database.
+//!
+//! The changelogs are the log, so there is no write-ahead log. With one column family a flush holds
+//! whole write batches in order, so after a crash data and positions are older, but agree.
+
+use std::time::SystemTime;
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DB, DBCompressionType, Options, ReadOptions,
+    WriteBatch, WriteOptions,
+};
+use smallvec::SmallVec;
+
+use super::state_dir::StateDir;
+use crate::error::Error;
+use crate::record::Outbox;
+use crate::store::{Kind, Space, Storage, Value, format};
+use crate::time::unix_ms;
+
+pub(super) struct Rocks {
+    db: DB,
+    reading: ReadOptions,
+    writing: WriteOptions,
+    /// Last, so that the lock outlives the database.
+    pub(super) dir: StateDir,
+}
+
+impl Rocks {
+    pub(super) fn open(dir: StateDir, memory: usize) -> Result<Self, Error> {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(memory / 3 * 2));
+        // Most look-ups are for new ids, and miss.
+        table.set_bloom_filter(10.0, false);
+        // Filters and indexes grow with the data, so they are cut up and live within the cache.
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_top_level_index_and_filter(true);
+        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.set_block_based_table_factory(&table);
+        options.set_write_buffer_size(memory / 3);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_max_open_files(512);
+        options.set_keep_log_file_num(3);
+        options.set_max_log_file_size(4 << 20);
+        options.set_compaction_filter("expiry", |_, key: &[u8], value: &[u8]| {
+            let expires = key.get(Space::LENGTH..).is_some_and(Kind::expires);
+            if expires && format::has_expired(value, unix_ms(SystemTime::now())) {
+                CompactionDecision::Remove
+            } else {
+                CompactionDecision::Keep
+            }
+        });
+
+        let mut writing = WriteOptions::default();
+        writing.disable_wal(true);
+        let db = DB::open(&options, dir.path.join("rocksdb")).map_err(|error| failure(&dir, &error))?;
+        Ok(Self { db, reading: ReadOptions::default(), writing, dir })
+    }
+
+    /// Makes what was written survive a crash.
+    pub(super) fn flush(&self) -> Result<(), Error> {
+        self.db.flush().map_err(|error| failure(&self.dir, &error))
+    }
+
+    fn apply(&self, batch: WriteBatch) -> Result<(), Error> {
+        self.db.write_opt(batch, &self.writing).map_err(|error| failure(&self.dir, &error))
+    }
+}
+
+fn failure(dir: &StateDir, error: &rocksdb::Error) -> Error {
+    Error::Disk(format!(
+        "RocksDB failed: {error}. If the disk is full, free some space. Otherwise delete {}: it is rebuilt from Kafka.",
+        dir.path.join("rocksdb").display()
+    ))
+}
+
+fn within(space: Space, key: &[u8]) -> SmallVec<[u8; 96]> {
+    let mut full = SmallVec::from_slice(&space.0);
+    full.extend_from_slice(key);
+    full
+}
+
+impl Storage for Rocks {
+    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Value>, Error> {
+        let found =
+            self.db.get_pinned_opt(within(space, key), &self.reading).map_err(|error| failure(&self.dir, &error))?;
+        Ok(found.map(|value| Value::from_slice(&value)))
+    }
+
+    fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error> {
+        // A memtable takes sorted keys several times faster.
+        let mut sorted: Vec<_> = entries.iter().map(|entry| (entry.key.unwrap_or_default(), entry.value)).collect();
+        sorted.sort_unstable_by_key(|&(key, _)| key);
+        let mut batch = WriteBatch::with_capacity_bytes(entries.memory());
+        for (key, value) in sorted {
+            match value {
+                Some(value) => batch.put(within(space, key), value),
+                None => batch.delete(within(space, key)),
+            }
+        }
+        self.apply(batch)
+    }
+
+    fn wipe(&self, space: Space) -> Result<(), Error> {
+        let mut batch = WriteBatch::default();
+        // No kind of key has the highest byte.
+        batch.delete_range(within(space, &[]), within(space, &[u8::MAX]));
+        self.apply(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Outgoing;
+    use crate::store::StoreName;
+    use crate::{Config, Partition};
+
+    #[test]
+    fn compaction_drops_what_has_expired_and_a_wipe_only_its_own_task() {
+        let dir = tempfile::tempdir().unwrap();
+        let rocks = Rocks::open(StateDir::lock(&Config::new("", "app", dir.path())).unwrap(), 8 << 20).unwrap();
+        let [one, two] = [0, 1].map(|partition| Space::new("in", Partition(partition)));
+        let key = |kind, id: &str| StoreName::new(kind, "name").key(id.as_bytes());
+        let keys = [key(Kind::Answer, "old"), key(Kind::Answer, "new"), key(Kind::State, "looks old")];
+        let mut entries = Outbox::default();
+        for (key, deadline) in keys.iter().zip([1, i64::MAX, 1]) {
+            entries.push(Outgoing {
+                key: Some(key),
+                value: Some(&format::with_deadline(&[1, 7], deadline)),
+                ..Outgoing::default()
+            });
+        }
+        [one, two].into_iter().for_each(|space| rocks.write(space, &entries).unwrap());
+        let present = |space| keys.each_ref().map(|key| rocks.get(space, key).unwrap().is_some());
+
+        rocks.wipe(one).unwrap();
+        assert_eq!([present(one), present(two)], [[false; 3], [true; 3]]);
+        rocks.db.compact_range::<&[u8], &[u8]>(None, None);
+        assert_eq!(present(two), [false, true, true]);
+    }
+}

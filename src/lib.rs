@@ -1,0 +1,70 @@
+//! Exactly-once stream processing on Kafka, made for calling a slow, flaky, paid service for every
+//! record: each event is decided once, whatever dies, and no answer is bought twice.
+//!
+//! Describe the work as a [`Topology`], test it in a [`TestDriver`](testing::TestDriver), and run it
+//! with `Topology::start`. Every process that starts with the same application id takes a share of
+//! the partitions.
+//!
+//! ```
+//! use umavez::codec::Text;
+//! use umavez::testing::TestDriver;
+//! use umavez::{CallContext, CallError, Guard, Topology};
+//!
+//! async fn fetch_score(order: String, _: CallContext) -> Result<u8, CallError> {
+//!     Err(CallError::transient("a real one would send the order to a provider"))
+//! }
+//!
+//! let mut topology = Topology::new();
+//! let risk = topology.external("risk-score", Guard::default(), fetch_score);
+//! topology
+//!     .stream("orders", Text)
+//!     .dedup_by(|order| order.clone())
+//!     .call(&risk, |order| order.clone())
+//!     .map(|(order, score)| format!("{order} scored {score}"))
+//!     .to("scored", Text);
+//!
+//! let mut job = TestDriver::new(topology);
+//! job.answer("order-1", 12u8);
+//! job.send("card-1", "order-1");
+//! job.abort_next_commit();
+//! job.run_until_idle();
+//! assert_eq!(job.output()[0].text(), "order-1 scored 12");
+//! assert_eq!(job.calls("order-1"), 1);
+//! ```
+//!
+//! The library installs no logger, metrics recorder, port or signal handler by itself. It logs
+//! through `tracing` and counts through `metrics`.
+//!
+//! Without the default feature `kafka` it builds with neither librdkafka nor RocksDB, and has all
+//! but `Topology::start`.
+
+// Parts of the core serve only the Kafka driver; the full build still finds what nothing uses.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
+
+pub mod codec;
+mod config;
+mod engine;
+mod error;
+mod guard;
+mod ids;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod record;
+mod restore;
+mod store;
+mod task;
+mod telemetry;
+pub mod testing;
+mod time;
+mod topology;
+
+pub use config::{Config, KafkaProperties, Redrive, StartFrom};
+pub use engine::{ExternalStatus, Status};
+pub use error::Error;
+pub use guard::{BreakerPolicy, BreakerState, CallContext, CallError, Guard, RetryPolicy};
+pub use ids::{Offset, Partition};
+#[cfg(feature = "kafka")]
+pub use kafka::{Instance, Monitor, termination};
+pub use record::{Header, Headers, Record};
+pub use telemetry::Tally;
+pub use topology::{External, Stream, Topology};

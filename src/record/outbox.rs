@@ -1,0 +1,81 @@
+//! Records waiting to be written, with no allocation per record.
+
+use super::{Headers, Shape};
+use crate::ids::{Partition, TopicId};
+
+/// A record on its way to Kafka.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Outgoing<'a> {
+    pub(crate) topic: TopicId,
+    /// `None` leaves the choice to the key, as Java's producer makes it.
+    pub(crate) partition: Option<Partition>,
+    pub(crate) timestamp: i64,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: Headers<'a>,
+}
+
+impl Outgoing<'_> {
+    /// At least the size of an uncompressed batch that holds only this record.
+    pub(crate) fn size(&self) -> usize {
+        const BATCH_AND_RECORD_FRAMING: usize = 61 + 36;
+        let fields = self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len);
+        BATCH_AND_RECORD_FRAMING + fields + self.headers.packed().len()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    topic: TopicId,
+    partition: Option<Partition>,
+    timestamp: i64,
+    shape: Shape,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    entries: Vec<Entry>,
+    bytes: Vec<u8>,
+}
+
+impl Outbox {
+    pub(crate) fn push(&mut self, record: Outgoing<'_>) {
+        let Outgoing { topic, partition, timestamp, key, value, headers } = record;
+        self.entries.push(Entry { topic, partition, timestamp, shape: Shape::of(key, value, headers) });
+        for part in [key.unwrap_or_default(), value.unwrap_or_default(), headers.packed()] {
+            self.bytes.extend_from_slice(part);
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = Outgoing<'_>> {
+        let mut rest = self.bytes.as_slice();
+        self.entries.iter().map(move |&Entry { topic, partition, timestamp, shape }| {
+            let (key, value, headers) = shape.cut(&mut rest);
+            Outgoing { topic, partition, timestamp, key, value, headers }
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+        self.bytes.clear();
+    }
+
+    /// Hands the records over, and keeps room for as many again.
+    pub(crate) fn take(&mut self) -> Self {
+        let entries = Vec::with_capacity(self.entries.len());
+        let bytes = Vec::with_capacity(self.bytes.len());
+        std::mem::replace(self, Self { entries, bytes })
+    }
+}

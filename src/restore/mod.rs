@@ -1,0 +1,197 @@
+//! What is done on assignment, and after any failure: the one way into a task.
+//!
+//! The order matters. Reading the group's stable offsets waits out a former owner that can still
+//! commit, so the changelogs' ends, read after that, are final.
+
+mod resume;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use resume::{Found, Situation};
+
+use crate::engine::journal;
+use crate::error::Error;
+use crate::ids::{Offset, Partition, Source, TaskId, TopicId};
+use crate::record::Record;
+use crate::store::{Loader, Log, Positions, Space, Storage};
+use crate::task::Restored;
+use crate::topology::{Facts, Plan};
+
+pub(crate) type Place = (TopicId, Partition);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct GroupOffset {
+    pub(crate) offset: Offset,
+    pub(crate) metadata: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Point {
+    Start,
+    /// The high watermark, past transactions that are still open.
+    End,
+    /// The first record at or after this time, or else the end.
+    Time(i64),
+}
+
+#[derive(Debug)]
+pub(crate) enum Interrupted {
+    /// The tasks are no longer wanted.
+    Cancelled,
+    Failed(Error),
+}
+
+impl From<Error> for Interrupted {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Takes the records of several spans, each with the index of its span.
+pub(crate) type Reader<'a> = dyn FnMut(usize, Record<'_>) -> Result<(), Error> + 'a;
+
+/// What a restore asks of Kafka. Each call returns only once it has its answer, in the order of
+/// the places.
+pub(crate) trait Cluster {
+    fn facts(&mut self) -> Result<Facts, Interrupted>;
+
+    /// Waits until no open transaction could change them.
+    fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted>;
+
+    /// Does not wait, so it suits partitions that others own.
+    fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted>;
+
+    fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted>;
+
+    /// Reads the committed records of all the spans at once.
+    fn read(&mut self, spans: &[(Place, Range<Offset>)], reader: &mut Reader<'_>) -> Result<(), Interrupted>;
+}
+
+pub(crate) fn restore(
+    plan: &Plan,
+    cluster: &mut dyn Cluster,
+    storage: &dyn Storage,
+    tasks: &[TaskId],
+    unix_ms: i64,
+) -> Result<Vec<Restored>, Interrupted> {
+    let facts = cluster.facts()?;
+    let places = |topics: fn(&crate::topology::StreamPlan) -> Vec<TopicId>| -> Vec<Place> {
+        let of_task =
+            |task: &TaskId| topics(&plan.streams[task.stream]).into_iter().zip(std::iter::repeat(task.partition));
+        let distinct: std::collections::BTreeSet<_> = tasks.iter().flat_map(of_task).collect();
+        distinct.into_iter().collect()
+    };
+    let sources = places(|stream| vec![stream.input, stream.dead_letters]);
+    let committed = sources.iter().copied().zip(cluster.stable_offsets(&sources)?).collect();
+    let all = places(|stream| {
+        [stream.input, stream.dead_letters, stream.ledger]
+            .into_iter()
+            .chain(stream.state)
+            .chain(stream.journal)
+            .collect()
+    });
+    let (starts, ends) = (cluster.offsets_at(&all, Point::Start)?, cluster.offsets_at(&all, Point::End)?);
+    let extents = all.into_iter().zip(starts.into_iter().zip(ends).map(|(start, end)| start..end)).collect();
+
+    let job = Job { plan, storage, facts, committed, extents, unix_ms };
+    let positions = job.catch_up(cluster, tasks)?;
+    let resumed = tasks.iter().zip(positions).map(|(&task, positions)| job.resume(cluster, task, positions));
+    let mut restored = resumed.collect::<Result<Vec<_>, _>>()?;
+    job.read_journals(cluster, &mut restored)?;
+    Ok(restored)
+}
+
+struct Job<'a> {
+    plan: &'a Plan,
+    storage: &'a dyn Storage,
+    facts: Facts,
+    committed: BTreeMap<Place, Option<GroupOffset>>,
+    extents: BTreeMap<Place, Range<Offset>>,
+    unix_ms: i64,
+}
+
+impl Job<'_> {
+    /// Empty for a topic that the stream does not have.
+    fn extent(&self, topic: impl Into<Option<TopicId>>, task: TaskId) -> Range<Offset> {
+        topic.into().and_then(|topic| self.extents.get(&(topic, task.partition))).cloned().unwrap_or_default()
+    }
+
+    fn space(&self, task: TaskId) -> Space {
+        Space::new(self.plan.name(self.plan.streams[task.stream].input), task.partition)
+    }
+
+    fn catch_up(&self, cluster: &mut dyn Cluster, tasks: &[TaskId]) -> Result<Vec<Positions>, Interrupted> {
+        let (mut loaders, mut spans, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+        for &task in tasks {
+            let stream = &self.plan.streams[task.stream];
+            let (ledger, state) = (self.extent(stream.ledger, task), self.extent(stream.state, task));
+            let state_facts = stream.state.map(|topic| &self.facts[topic]);
+            let empty = Positions {
+                ledger_topic: self.facts[stream.ledger].id,
+                state_topic: state_facts.map_or(0, |topic| topic.id),
+                ledger: ledger.start,
+                state: state.start,
+                whole_at: self.unix_ms,
+            };
+            let tombstones_last_ms = state_facts.map_or(i64::MAX, |topic| topic.tombstones_last_ms);
+            let mut loader =
+                Loader::open(self.storage, self.space(task), empty, (ledger.end, state.end), tombstones_last_ms)?;
+            for (log, end) in [(Log::Ledger, ledger.end), (Log::State, state.end)] {
+                if let Some(topic) = stream.log(log) {
+                    spans.push(((topic, task.partition), loader.missing(log, end)));
+                    targets.push((loaders.len(), log));
+                }
+            }
+            loaders.push(loader);
+        }
+        let bytes_each = self.plan.config.memory / 4 / tasks.len().max(1);
+        cluster.read(&spans, &mut |span, record| {
+            let (index, log) = targets[span];
+            let loader = &mut loaders[index];
+            loader.load(log, record)?;
+            if loader.bytes() > bytes_each { loader.flush(self.storage) } else { Ok(()) }
+        })?;
+        Ok(loaders.into_iter().map(|loader| loader.finish(self.storage, self.unix_ms)).collect::<Result<_, _>>()?)
+    }
+
+    fn resume(&self, cluster: &mut dyn Cluster, task: TaskId, positions: Positions) -> Result<Restored, Interrupted> {
+        let stream = &self.plan.streams[task.stream];
+        let found = |source| Found {
+            committed: self.committed.get(&(stream.source(source), task.partition)).cloned().flatten(),
+            extent: self.extent(stream.source(source), task),
+        };
+        let situation = Situation {
+            plan: self.plan,
+            facts: &self.facts,
+            task,
+            input: found(Source::Input),
+            letters: found(Source::DeadLetters),
+            has_history: self.extent(stream.ledger, task).start > Offset(0) || positions.state > Offset(0),
+        };
+        let stored = self.storage.get(self.space(task), &crate::store::Kind::Checkpoint.only_key())?;
+        let (checkpoint, has_moved) = situation.decide(stored.as_deref(), cluster, self.unix_ms)?;
+        Ok(Restored { task, facts: self.facts.clone(), checkpoint, has_moved, positions, answers: Vec::new() })
+    }
+
+    fn read_journals(&self, cluster: &mut dyn Cluster, restored: &mut [Restored]) -> Result<(), Interrupted> {
+        let (mut spans, mut owners) = (Vec::new(), Vec::new());
+        for (index, Restored { task, checkpoint, .. }) in restored.iter_mut().enumerate() {
+            let Some(topic) = self.plan.streams[task.stream].journal else { continue };
+            let (id, extent) = (self.facts[topic].id, self.extent(topic, *task));
+            let known = checkpoint
+                .journal
+                .replace((id, extent.end))
+                .filter(|&(known, offset)| known == id && offset <= extent.end);
+            spans.push((
+                (topic, task.partition),
+                known.map_or(extent.start, |(_, offset)| offset.max(extent.start))..extent.end,
+            ));
+            owners.push(index);
+        }
+        cluster.read(&spans, &mut |span, record| {
+            restored[owners[span]].answers.extend(journal::answers_in(record)?);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,165 @@
+//! A task's stores as its steps see them: the newest value of every key.
+//!
+//! A change is *logged* with the next transaction, and *saved* to disk some transactions later, so
+//! a busy key costs one changelog record a batch and far fewer disk writes. Until it is saved it
+//! lives only here. The cache goes with its task after any failure, so it never needs to undo.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use indexmap::map::Entry as Slot;
+
+use super::{Key, Kind, Log, Snapshot, Space, Storage, Value, format};
+use crate::error::Error;
+use crate::record::{Outbox, Outgoing};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Unlogged,
+    Logged,
+    Saving,
+    Saved,
+}
+
+struct Entry {
+    /// Empty when deleted: a stored value has at least its version.
+    value: Value,
+    stage: Stage,
+}
+
+fn weight(key: &Key, value: &Value) -> usize {
+    const TABLE_AND_ALLOCATOR: usize = 80;
+    TABLE_AND_ALLOCATOR + key.len() + value.len()
+}
+
+pub(crate) struct Cache {
+    storage: Arc<dyn Storage>,
+    space: Space,
+    entries: IndexMap<Key, Entry, foldhash::fast::RandomState>,
+    /// Indices into `entries`.
+    unlogged: Vec<usize>,
+    unlogged_bytes: usize,
+    bytes: usize,
+    saved_bytes: usize,
+}
+
+impl Cache {
+    pub(crate) fn new(storage: Arc<dyn Storage>, space: Space) -> Self {
+        let entries = IndexMap::default();
+        Self { storage, space, entries, unlogged: Vec::new(), unlogged_bytes: 0, bytes: 0, saved_bytes: 0 }
+    }
+
+    pub(crate) fn get(&mut self, key: &Key) -> Result<Option<Value>, Error> {
+        if let Some(entry) = self.entries.get(key) {
+            return Ok((!entry.value.is_empty()).then(|| Value::from_slice(&entry.value)));
+        }
+        let stored = self.storage.get(self.space, key)?;
+        // Answers and claims are seldom read twice.
+        if let Some(value) = &stored
+            && Kind::log_of(key) == Log::State
+        {
+            self.bytes += weight(key, value);
+            self.saved_bytes += weight(key, value);
+            self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved });
+        }
+        Ok(stored)
+    }
+
+    pub(crate) fn get_unexpired(&mut self, key: &Key, unix_ms: i64) -> Result<Option<Value>, Error> {
+        Ok(self.get(key)?.filter(|value| !format::has_expired(value, unix_ms)))
+    }
+
+    /// An empty value deletes the key.
+    pub(crate) fn put(&mut self, key: Key, value: Value) {
+        let added = weight(&key, &value);
+        self.bytes += added;
+        self.unlogged_bytes += added;
+        let entry = Entry { value, stage: Stage::Unlogged };
+        match self.entries.entry(key) {
+            Slot::Vacant(slot) => {
+                self.unlogged.push(slot.index());
+                slot.insert(entry);
+            }
+            Slot::Occupied(mut slot) => {
+                let old = slot.insert(entry);
+                let removed = weight(slot.key(), &old.value);
+                self.bytes -= removed;
+                match old.stage {
+                    Stage::Unlogged => return self.unlogged_bytes -= removed,
+                    Stage::Saved => self.saved_bytes -= removed,
+                    Stage::Logged | Stage::Saving => {}
+                }
+                self.unlogged.push(slot.index());
+            }
+        }
+    }
+
+    /// Hands each change since the last call to `log`, once per key.
+    pub(crate) fn log(&mut self, mut log: impl FnMut(&[u8], Option<&[u8]>)) {
+        for index in self.unlogged.drain(..) {
+            if let Some((key, entry)) = self.entries.get_index_mut(index) {
+                entry.stage = Stage::Logged;
+                log(key, entry.stored());
+            }
+        }
+        self.unlogged_bytes = 0;
+    }
+
+    /// The logged changes that the disk lacks. Take it right after `log`, and write it only once
+    /// that transaction has committed.
+    pub(crate) fn snapshot(&mut self) -> Snapshot {
+        let mut entries = Outbox::default();
+        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.stage == Stage::Logged) {
+            entry.stage = Stage::Saving;
+            entries.push(Outgoing { key: Some(key), value: entry.stored(), ..Outgoing::default() });
+        }
+        Snapshot { space: self.space, entries }
+    }
+
+    pub(crate) fn snapshot_saved(&mut self) {
+        self.retain(|key, entry| {
+            if entry.stage == Stage::Saving {
+                entry.stage = Stage::Saved;
+            }
+            entry.stage != Stage::Saved || Kind::log_of(key) == Log::State
+        });
+    }
+
+    /// Forgets all that can be read from disk again.
+    pub(crate) fn evict(&mut self) {
+        self.retain(|_, entry| entry.stage != Stage::Saved);
+        self.entries.shrink_to(self.entries.len() * 2);
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&Key, &mut Entry) -> bool) {
+        self.entries.retain(keep);
+        self.unlogged.clear();
+        (self.bytes, self.saved_bytes) = (0, 0);
+        for (index, (key, entry)) in self.entries.iter().enumerate() {
+            self.bytes += weight(key, &entry.value);
+            match entry.stage {
+                Stage::Unlogged => self.unlogged.push(index),
+                Stage::Saved => self.saved_bytes += weight(key, &entry.value),
+                Stage::Logged | Stage::Saving => {}
+            }
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn unsaved_bytes(&self) -> usize {
+        self.bytes - self.saved_bytes
+    }
+
+    pub(crate) fn unlogged_bytes(&self) -> usize {
+        self.unlogged_bytes
+    }
+}
+
+impl Entry {
+    fn stored(&self) -> Option<&[u8]> {
+        (!self.value.is_empty()).then_some(&self.value)
+    }
+}

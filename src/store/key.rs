@@ -1,0 +1,106 @@
+//! Store keys: a kind, the store's name, and the length-prefixed key.
+//!
+//! Nothing follows the key yet. The prefix lets an ordered suffix follow it, as windows need.
+
+use smallvec::SmallVec;
+
+use super::Log;
+use crate::ids::Partition;
+
+pub(crate) type Key = SmallVec<[u8; 24]>;
+
+/// The first byte of a key. Another layout of keys takes new numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    Checkpoint = 1,
+    Answer = 2,
+    Claim = 3,
+    State = 4,
+    /// Only on disk: how far the changelogs are reflected there.
+    Positions = 5,
+}
+
+impl Kind {
+    pub(crate) fn of(key: &[u8]) -> Option<Self> {
+        let all = [Self::Checkpoint, Self::Answer, Self::Claim, Self::State, Self::Positions];
+        all.into_iter().find(|&kind| key.first() == Some(&(kind as u8)))
+    }
+
+    /// The key of a kind that has one entry a task.
+    pub(crate) fn only_key(self) -> Key {
+        Key::from_slice(&[self as u8])
+    }
+
+    pub(crate) fn log_of(key: &[u8]) -> Log {
+        if key.first() == Some(&(Self::State as u8)) { Log::State } else { Log::Ledger }
+    }
+
+    pub(crate) fn expires(key: &[u8]) -> bool {
+        matches!(Self::of(key), Some(Self::Answer | Self::Claim))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreName {
+    name: String,
+    prefix: Key,
+}
+
+impl StoreName {
+    pub(crate) fn new(kind: Kind, name: &str) -> Self {
+        let mut prefix = kind.only_key();
+        push_prefixed(&mut prefix, name.as_bytes());
+        Self { name: name.to_owned(), prefix }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn key(&self, id: &[u8]) -> Key {
+        let mut key = Key::with_capacity(self.prefix.len() + 1 + id.len());
+        key.extend_from_slice(&self.prefix);
+        push_prefixed(&mut key, id);
+        key
+    }
+}
+
+fn push_prefixed(key: &mut Key, bytes: &[u8]) {
+    match u8::try_from(bytes.len()) {
+        Ok(length) if length < u8::MAX => key.push(length),
+        _ => {
+            key.push(u8::MAX);
+            key.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
+        }
+    }
+    key.extend_from_slice(bytes);
+}
+
+/// A task's range of keys in the one database that all tasks share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Space(pub(crate) [u8; Space::LENGTH]);
+
+impl Space {
+    pub(crate) const LENGTH: usize = 12;
+
+    pub(crate) fn new(input: &str, partition: Partition) -> Self {
+        let mut prefix = [0; Self::LENGTH];
+        prefix[..8].copy_from_slice(&xxhash_rust::xxh3::xxh3_64(input.as_bytes()).to_be_bytes());
+        prefix[8..].copy_from_slice(&partition.0.to_be_bytes());
+        Self(prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_keys_never_change() {
+        assert_eq!(&*StoreName::new(Kind::Answer, "risk").key(b"e1"), b"\x02\x04risk\x02e1");
+        let long = StoreName::new(Kind::State, "s").key(&[7; 255]);
+        assert_eq!(&long[..9], b"\x04\x01s\xff\0\0\0\xff\x07");
+        assert_eq!(Space::new("in", Partition(3)).0, [0; 12]);
+    }
+}

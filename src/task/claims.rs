@@ -1,0 +1,118 @@
+//! Which record owns an id, so that every other one with that id is a duplicate or a conflict.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::pass::Halt;
+use super::settle::require_fit;
+use super::{Cause, Failure};
+use crate::error::Error;
+use crate::ids::Offset;
+use crate::record::{Outgoing, Record};
+use crate::store::{Cache, Key, Value, format};
+
+/// `K` is borrowed when written and owned when read.
+#[derive(Serialize, Deserialize)]
+struct Claim<K> {
+    partition: i32,
+    offset: Offset,
+    fingerprint: [u8; 8],
+    /// Lets claims be erased by key, and follow their key to another partition.
+    key: Option<K>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ruling {
+    Passes,
+    Duplicate,
+}
+
+/// The claim of an unfinished record.
+struct Held {
+    value: Value,
+    pass: u64,
+    is_stored: bool,
+}
+
+pub(super) struct Claims {
+    held: foldhash::HashMap<Key, Held>,
+    max_bytes: usize,
+}
+
+impl Claims {
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { held: foldhash::HashMap::default(), max_bytes }
+    }
+
+    pub(super) fn claim(
+        &mut self,
+        cache: &mut Cache,
+        key: &Key,
+        record: Record<'_>,
+        fingerprint: u64,
+        pass: u64,
+        lifetime: Range<i64>,
+    ) -> Result<Ruling, Halt> {
+        let own = Claim {
+            partition: record.partition.0,
+            offset: record.offset,
+            fingerprint: fingerprint.to_be_bytes(),
+            key: record.key.map(serde_bytes::Bytes::new),
+        };
+        if let Some(held) = self.held.get_mut(key) {
+            let ruling = own.judge(&held.value)?;
+            // Two values of one record may have the same id.
+            let is_first_in_pass = ruling == Ruling::Passes && std::mem::replace(&mut held.pass, pass) != pass;
+            return Ok(if is_first_in_pass { Ruling::Passes } else { Ruling::Duplicate });
+        }
+        let held = match cache.get_unexpired(key, lifetime.start)? {
+            Some(stored) if own.judge(&stored)? == Ruling::Duplicate => return Ok(Ruling::Duplicate),
+            Some(value) => Held { value, pass, is_stored: true },
+            None => {
+                let value = format::with_deadline(&format::encode(&own).unwrap_or_default(), lifetime.end);
+                let size = Outgoing { key: Some(key), value: Some(&value), ..Outgoing::default() }.size();
+                require_fit("its key", size, self.max_bytes)?;
+                Held { value, pass, is_stored: false }
+            }
+        };
+        self.held.insert(key.clone(), held);
+        Ok(Ruling::Passes)
+    }
+
+    /// A claim is stored only with its record's outcome. Were it stored sooner, skipping that
+    /// record would leave its event impossible to send again.
+    pub(super) fn settle(&mut self, key: Key, cache: &mut Cache) {
+        if let Some(Held { value, is_stored: false, .. }) = self.held.remove(&key) {
+            cache.put(key, value);
+        }
+    }
+}
+
+impl<K> Claim<K> {
+    fn judge(&self, first: &[u8]) -> Result<Ruling, Halt> {
+        let first: Claim<serde_bytes::ByteBuf> = format::decode_expiring(first).map_err(|error| {
+            Error::Unsafe(format!("a stored id cannot be read: {error}. Run the release that wrote it."))
+        })?;
+        if (first.partition, first.offset) == (self.partition, self.offset) {
+            Ok(Ruling::Passes)
+        } else if first.fingerprint == self.fingerprint {
+            Ok(Ruling::Duplicate)
+        } else {
+            let message = format_args!("the record at offset {} has the same id and other content", first.offset);
+            Err(Failure::new(Cause::ConflictingId, message).into())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_claims_never_change() {
+        let key = Some(serde_bytes::Bytes::new(b"k"));
+        let claim = Claim { partition: 3, offset: Offset(5), fingerprint: *b"12345678", key };
+        assert_eq!(&*format::encode(&claim).unwrap(), b"\x01\x06\x0a12345678\x01\x01k");
+    }
+}

@@ -1,0 +1,311 @@
+//! One partition of one stream: admits records, keeps each key's order, and fills a batch.
+
+mod checkpoint;
+mod claims;
+mod failure;
+mod letter;
+mod offsets;
+mod pass;
+mod seal;
+mod settle;
+mod waitlist;
+
+use std::sync::Arc;
+
+pub(crate) use checkpoint::{Checkpoint, Mark, Stamp};
+pub(crate) use failure::{Cause, Failure};
+pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, unstorable};
+pub(crate) use seal::TaskBatch;
+pub(crate) use waitlist::Slot;
+
+use claims::Claims;
+use letter::{Sender, Trip};
+use offsets::Tracker;
+use pass::{Progress, Workbench};
+use settle::{Filling, Settled};
+use waitlist::{Alarms, Waitlist};
+
+use crate::error::Error;
+use crate::guard::{Lane, Question, Verdict};
+use crate::ids::{Offset, Source, TaskId};
+use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
+use crate::store::{Cache, Key, Positions, Space, Storage, Value};
+use crate::time::millis;
+use crate::topology::{Facts, Plan};
+
+/// Keeps the list of unfinished offsets in a checkpoint far below any topic's size limit.
+const MOST_UNFINISHED: usize = 20_000;
+
+/// All that a task starts from.
+#[derive(Debug)]
+pub(crate) struct Restored {
+    pub(crate) task: TaskId,
+    pub(crate) facts: Facts,
+    pub(crate) checkpoint: Checkpoint,
+    /// The checkpoint is not the committed one, and must be before any record is read.
+    pub(crate) has_moved: bool,
+    pub(crate) positions: Positions,
+    /// Paid for, and perhaps never committed.
+    pub(crate) answers: Vec<(Key, Value)>,
+}
+
+pub(crate) struct Task {
+    id: TaskId,
+    plan: Arc<Plan>,
+    /// As last sealed, but for the journal offset and stream time, which move here.
+    checkpoint: Checkpoint,
+    positions: Positions,
+    /// Indexed by source.
+    trackers: Vec<Tracker>,
+    bench: Workbench,
+    filling: Filling,
+    waitlist: Waitlist,
+    /// Lent to each new pass, since most finish at once and give it back.
+    spare: Progress,
+    letter_headers: HeaderBuf,
+    letters: Alarms,
+    waiting_in_place: Alarms,
+    questions: Vec<(Question, Slot, Lane)>,
+    awaited_answers: usize,
+    /// Enough to keep every call slot busy from this task alone.
+    most_awaited: usize,
+    has_changed: bool,
+    must_commit_first: bool,
+}
+
+impl Task {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        storage: Arc<dyn Storage>,
+        restored: Restored,
+        unix_ms: i64,
+    ) -> Result<Self, Error> {
+        let Restored { task: id, facts, checkpoint, has_moved, positions, answers } = restored;
+        let stream = &plan.streams[id.stream];
+        let slots: usize = stream.externals.iter().map(|id| plan.externals[id.0].guard.max_in_flight).sum();
+        let mut task = Self {
+            id,
+            positions,
+            trackers: checkpoint.sources.iter().map(Tracker::new).collect(),
+            checkpoint,
+            bench: Workbench {
+                task: id,
+                cache: Cache::new(storage, Space::new(plan.name(stream.input), id.partition)),
+                claims: Claims::new(facts[stream.ledger].max_bytes),
+                questions: Vec::new(),
+                max_state_bytes: stream.state.map_or(0, |topic| facts[topic].max_bytes),
+                scratch: Vec::new(),
+                passes: 0,
+            },
+            filling: Filling::new(plan.clone(), facts, id),
+            waitlist: Waitlist::default(),
+            spare: Progress::default(),
+            letter_headers: HeaderBuf::default(),
+            letters: Alarms::default(),
+            waiting_in_place: Alarms::default(),
+            questions: Vec::new(),
+            awaited_answers: 0,
+            most_awaited: slots + slots / 2 + 64,
+            has_changed: has_moved,
+            must_commit_first: has_moved,
+            plan,
+        };
+        for (key, answer) in answers {
+            task.keep_answer(key, answer, unix_ms)?;
+        }
+        Ok(task)
+    }
+
+    /// The admission bound. One record always fits, whatever its size.
+    pub(crate) fn has_room(&self, source: Source, most_bytes: usize) -> bool {
+        let load = self.waitlist.load(source);
+        let calls_have_room = source == Source::DeadLetters || self.awaited_answers < self.most_awaited;
+        !self.must_commit_first && load.records < MOST_UNFINISHED && load.bytes < most_bytes && calls_have_room
+    }
+
+    pub(crate) fn handle_fetched(&mut self, source: Source, fetched: Fetched<'_>, unix_ms: i64) -> Result<(), Error> {
+        let tracker = &mut self.trackers[source as usize];
+        match fetched {
+            Fetched::End(offset) => self.has_changed |= tracker.pass_to(offset),
+            Fetched::Record(record) if tracker.admit(record.offset) => match source {
+                Source::Input => self.admit(record, unix_ms)?,
+                Source::DeadLetters => self.admit_letter(record, unix_ms)?,
+            },
+            Fetched::Record(_) => self.has_changed = true,
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, record: Record<'_>, unix_ms: i64) -> Result<(), Error> {
+        let generation = self.checkpoint.generation;
+        let trip = Trip { source: Source::Input, offset: record.offset, generation, attempts: 0, redrives: 0 };
+        self.checkpoint.stream_time = self.checkpoint.stream_time.max(record.timestamp);
+
+        let has_turn = self.waitlist.is_free(record.key);
+        let entry = &self.plan.streams[self.id.stream].entry;
+        self.bench.run(Some(entry), record, &mut self.spare, has_turn, unix_ms)?;
+        // Nothing but a call fails transiently, so this record cannot be made to wait in place.
+        if self.spare.parked.is_empty()
+            && (has_turn || !self.spare.needs_turn())
+            && self.filling.settle(record, trip, &mut self.spare, &mut self.bench, unix_ms) == Settled::Done
+        {
+            self.has_changed = true;
+            return Ok(());
+        }
+        self.trackers[Source::Input as usize].hold(record.offset);
+        let slot = self.waitlist.insert(OwnedRecord::new(record), trip, std::mem::take(&mut self.spare));
+        self.waitlist.line_up(slot);
+        self.collect_questions(slot);
+        Ok(())
+    }
+
+    fn admit_letter(&mut self, letter: Record<'_>, unix_ms: i64) -> Result<(), Error> {
+        let stream = &self.plan.streams[self.id.stream];
+        let sender = Sender { application: &self.plan.config.application_id, topic: self.plan.name(stream.input) };
+        if sender.is_from_a_later_release(letter) {
+            let place = format_args!(
+                "{}[{}] at offset {}",
+                self.plan.name(stream.dead_letters),
+                letter.partition,
+                letter.offset
+            );
+            return Err(Error::Unsafe(format!("a later release wrote the dead letter in {place}. Run that release.")));
+        }
+        self.has_changed = true;
+        let opened = sender.open(letter, &mut self.letter_headers);
+        if let Some((record, trip)) =
+            opened.filter(|(record, trip)| !self.checkpoint.is_replayed(trip.generation, record.offset))
+        {
+            self.trackers[Source::DeadLetters as usize].hold(letter.offset);
+            let slot = self.waitlist.insert(OwnedRecord::new(record), trip, Progress::default());
+            let written = letter.timestamp.map_or(unix_ms, |written| written.min(unix_ms));
+            self.letters.set(written.saturating_add(millis(self.plan.config.redrive.wait_after(trip.redrives))), slot);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_letter_due(&self) -> Option<i64> {
+        self.letters.next()
+    }
+
+    pub(crate) fn next_retry_due(&self) -> Option<i64> {
+        self.waiting_in_place.next()
+    }
+
+    /// Begins the pass of the letter that has been due longest, behind the records of its key.
+    pub(crate) fn redrive_one(&mut self, unix_ms: i64) -> Result<(), Error> {
+        let Some(slot) = self.letters.pop_due(unix_ms) else { return Ok(()) };
+        self.waitlist.line_up(slot);
+        self.begin(slot, unix_ms)
+    }
+
+    pub(crate) fn retry_in_place(&mut self, unix_ms: i64) -> Result<(), Error> {
+        while let Some(slot) = self.waiting_in_place.pop_due(unix_ms) {
+            self.begin(slot, unix_ms)?;
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
+        let waiting = self.waitlist.get_mut(slot);
+        waiting.is_asleep = false;
+        let entry = &self.plan.streams[self.id.stream].entry;
+        self.bench.run(Some(entry), waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
+        self.collect_questions(slot);
+        self.advance(slot, unix_ms)
+    }
+
+    /// The first answer stays.
+    pub(crate) fn keep_answer(&mut self, key: Key, answer: Value, unix_ms: i64) -> Result<(), Error> {
+        if self.bench.cache.get_unexpired(&key, unix_ms)?.is_none() {
+            self.bench.cache.put(key, answer);
+            self.has_changed = true;
+        }
+        Ok(())
+    }
+
+    /// Every answer that this instance journalled below `end` has been kept by now.
+    pub(crate) fn handle_journalled(&mut self, end: Offset) {
+        if let Some((_, offset)) = &mut self.checkpoint.journal {
+            *offset = end.max(*offset);
+        }
+    }
+
+    pub(crate) fn handle_verdict(&mut self, verdict: &Verdict, unix_ms: i64) -> Result<(), Error> {
+        for &slot in &verdict.waiters {
+            let waiting = self.waitlist.get_mut(slot);
+            waiting.awaited_answers -= 1;
+            self.awaited_answers -= 1;
+            waiting.trip.attempts = waiting.trip.attempts.saturating_add(verdict.attempts);
+            if let Some(failure) = &verdict.failure {
+                waiting.progress.fail(failure.clone());
+            }
+            self.advance(slot, unix_ms)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the record as far as it can go, and then each one behind it.
+    fn advance(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
+        let mut next = Some(slot);
+        while let Some(slot) = next.take() {
+            let waiting = self.waitlist.get_mut(slot);
+            if waiting.awaited_answers == 0 && !waiting.progress.parked.is_empty() {
+                self.bench.run(None, waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
+                self.collect_questions(slot);
+            }
+            let waiting = self.waitlist.get_mut(slot);
+            if waiting.awaited_answers > 0 || !waiting.has_turn || waiting.is_asleep {
+                break;
+            }
+            let trip = waiting.trip;
+            match self.filling.settle(waiting.record.view(), trip, &mut waiting.progress, &mut self.bench, unix_ms) {
+                Settled::Done => {
+                    self.has_changed = true;
+                    self.trackers[trip.source as usize].finish(trip.offset);
+                    next = self.waitlist.remove(slot);
+                }
+                Settled::WaitsInPlace => {
+                    waiting.is_asleep = true;
+                    let (partition, offset) = (self.id.partition.0, trip.offset.0);
+                    tracing::warn!(
+                        partition,
+                        offset,
+                        "a record is too large for the dead-letter topic, and waits in place"
+                    );
+                    let wait = millis(self.plan.config.redrive.delay).max(1000);
+                    self.waiting_in_place.set(unix_ms.saturating_add(wait), slot);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn collect_questions(&mut self, slot: Slot) {
+        let waiting = self.waitlist.get_mut(slot);
+        let lane = if waiting.trip.source == Source::Input { Lane::Fresh } else { Lane::Letters };
+        waiting.awaited_answers += self.bench.questions.len();
+        self.awaited_answers += self.bench.questions.len();
+        self.questions.extend(self.bench.questions.drain(..).map(|question| (question, slot, lane)));
+    }
+
+    pub(crate) fn poll_questions(&mut self) -> impl Iterator<Item = (Question, Slot, Lane)> {
+        self.questions.drain(..)
+    }
+
+    pub(crate) fn unfinished(&self, source: Source) -> usize {
+        self.waitlist.load(source).records
+    }
+
+    pub(crate) fn read_to(&self, source: Source) -> Offset {
+        self.trackers[source as usize].read_to()
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.bench.cache
+    }
+
+    pub(crate) fn cache_mut(&mut self) -> &mut Cache {
+        &mut self.bench.cache
+    }
+}

@@ -1,0 +1,104 @@
+//! How far a source has been read, and which records below that are not finished.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::checkpoint::Mark;
+use crate::ids::Offset;
+
+pub(super) struct Tracker {
+    read_to: Offset,
+    unfinished: BTreeSet<Offset>,
+    /// Unfinished at the checkpoint and not yet read again. All are above `unfinished`.
+    to_redo: VecDeque<Offset>,
+}
+
+impl Tracker {
+    pub(super) fn new(mark: &Mark) -> Self {
+        let to_redo = mark.unfinished().flat_map(|run| (run.start.0..run.end.0).map(Offset)).collect();
+        Self { read_to: mark.read_to, unfinished: BTreeSet::new(), to_redo }
+    }
+
+    /// Notes that the record was read. False if it is finished already.
+    pub(super) fn admit(&mut self, offset: Offset) -> bool {
+        self.pass_to(offset);
+        if offset == self.read_to {
+            self.read_to = offset.next();
+            return true;
+        }
+        self.to_redo.pop_front_if(|&mut first| first == offset).is_some()
+    }
+
+    /// Notes that no record is left below `offset`. True if that is news.
+    pub(super) fn pass_to(&mut self, offset: Offset) -> bool {
+        let mut moved = offset > self.read_to;
+        self.read_to = self.read_to.max(offset);
+        // Compaction may have removed an unfinished record.
+        while self.to_redo.pop_front_if(|&mut first| first < offset).is_some() {
+            moved = true;
+        }
+        moved
+    }
+
+    /// For a record that was admitted and could not be finished at once.
+    pub(super) fn hold(&mut self, offset: Offset) {
+        self.unfinished.insert(offset);
+    }
+
+    pub(super) fn finish(&mut self, offset: Offset) {
+        self.unfinished.remove(&offset);
+    }
+
+    pub(super) fn read_to(&self) -> Offset {
+        self.read_to
+    }
+
+    pub(super) fn mark(&self, topic: u128) -> Mark {
+        Mark::new(topic, self.read_to, self.unfinished.iter().chain(&self.to_redo).map(|&offset| offset..offset.next()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        /// Each round starts from the last one's mark, reads some records and finishes some.
+        #[test]
+        fn every_record_is_finished_once_over_any_restarts(
+            log in prop::collection::btree_set(0..200i64, 0..60),
+            rounds in prop::collection::vec((0..70usize, any::<u64>()), 0..6),
+        ) {
+            let mut mark = Mark::new(0, Offset(0), []);
+            let mut finished = Vec::new();
+            for (reads, slow) in rounds.into_iter().chain([(usize::MAX, 0)]) {
+                let mut tracker = Tracker::new(&mark);
+                for &offset in log.range(mark.first_unfinished().0..).take(reads) {
+                    if !tracker.admit(Offset(offset)) {
+                        continue;
+                    }
+                    tracker.hold(Offset(offset));
+                    if slow >> (offset % 64) & 1 == 0 {
+                        tracker.finish(Offset(offset));
+                        finished.push(offset);
+                    }
+                }
+                mark = tracker.mark(0);
+                prop_assert!(log.range(..mark.first_unfinished().0).all(|offset| finished.contains(offset)));
+                prop_assert!(!finished.contains(&mark.first_unfinished().0));
+            }
+            finished.sort_unstable();
+            prop_assert_eq!(finished, Vec::from_iter(log));
+        }
+    }
+
+    #[test]
+    fn an_unfinished_record_that_compaction_removed_holds_nothing_back() {
+        let mut tracker = Tracker::new(&Mark::new(0, Offset(10), [Offset(4)..Offset(5)]));
+        assert!(!tracker.admit(Offset(6)));
+        assert_eq!(tracker.mark(0).first_unfinished(), Offset(10));
+    }
+}

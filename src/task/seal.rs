@@ -1,0 +1,78 @@
+//! Closes a task's share of a batch, and learns what became of it.
+
+use super::{Failure, Stamp, Task};
+use crate::ids::{Offset, Source, TaskId};
+use crate::record::{Outbox, Outgoing};
+use crate::store::{Kind, Log, Positions, Snapshot, format};
+use crate::telemetry::Tally;
+
+/// All that one task writes in one transaction.
+#[derive(Debug)]
+pub(crate) struct TaskBatch {
+    pub(crate) task: TaskId,
+    /// Dead letters too.
+    pub(crate) outputs: Outbox,
+    /// Indexed by log. The ledger has at least the checkpoint.
+    pub(crate) logs: [Outbox; 2],
+    /// The first unfinished record of the input.
+    pub(crate) offset: Offset,
+    pub(crate) stamp: Stamp,
+    pub(crate) tally: Tally,
+    pub(crate) last_failure: Option<Failure>,
+}
+
+impl Task {
+    pub(crate) fn has_changed(&self) -> bool {
+        self.has_changed
+    }
+
+    pub(crate) fn must_commit_first(&self) -> bool {
+        self.must_commit_first
+    }
+
+    pub(crate) fn filling_bytes(&self) -> usize {
+        self.filling.outputs.memory() + self.bench.cache.unlogged_bytes()
+    }
+
+    pub(crate) fn seal(&mut self, unix_ms: i64) -> TaskBatch {
+        self.has_changed = false;
+        self.checkpoint.sequence += 1;
+        for (mark, tracker) in self.checkpoint.sources.iter_mut().zip(&self.trackers) {
+            *mark = tracker.mark(mark.topic);
+        }
+        self.bench.cache.put(Kind::Checkpoint.only_key(), format::encode(&self.checkpoint).unwrap_or_default());
+
+        let stream = &self.plan.streams[self.id.stream];
+        let mut logs = <[Outbox; 2]>::default();
+        let envelope = Outgoing { partition: Some(self.id.partition), timestamp: unix_ms, ..Outgoing::default() };
+        self.bench.cache.log(|key, value| {
+            let log = Kind::log_of(key);
+            if let Some(topic) = stream.log(log) {
+                logs[log as usize].push(Outgoing { topic, key: Some(key), value, ..envelope });
+            }
+        });
+        TaskBatch {
+            task: self.id,
+            outputs: self.filling.outputs.take(),
+            logs,
+            offset: self.checkpoint.sources[Source::Input as usize].first_unfinished(),
+            stamp: Stamp { sequence: self.checkpoint.sequence, began: self.checkpoint.began },
+            tally: std::mem::take(&mut self.filling.tally),
+            last_failure: self.filling.last_failure.take(),
+        }
+    }
+
+    /// `ends` has, for each log that the batch wrote, the offset after its last record.
+    pub(crate) fn handle_committed(&mut self, ends: [Option<Offset>; 2]) {
+        self.must_commit_first = false;
+        for (log, end) in Log::BOTH.into_iter().zip(ends) {
+            let position = self.positions.of(log);
+            *position = end.unwrap_or(*position);
+        }
+    }
+
+    /// Marks a snapshot with the positions of the transaction that has just committed it.
+    pub(crate) fn vouch_for(&self, snapshot: &mut Snapshot, unix_ms: i64) {
+        Positions { whole_at: unix_ms, ..self.positions }.append_to(&mut snapshot.entries);
+    }
+}

@@ -1,0 +1,163 @@
+//! Puts a finished pass into the next transaction: its outputs and state, or its dead letter.
+//!
+//! Nothing goes in that the broker would refuse, or the batch would abort on every try.
+
+use std::sync::Arc;
+
+use super::letter::{self, Sender, Trip};
+use super::pass::{Progress, Skip, Workbench};
+use super::{Cause, Failure};
+use crate::ids::{Generation, Source, TaskId};
+use crate::record::{Header, HeaderBuf, Outbox, Outgoing, Record};
+use crate::telemetry::Tally;
+use crate::topology::{Facts, Plan};
+
+pub(super) fn require_fit(what: &str, size: usize, limit: usize) -> Result<(), Failure> {
+    if size <= limit {
+        return Ok(());
+    }
+    Err(Failure::new(Cause::TooLarge, format_args!("{what} takes {size} bytes, and the topic for it allows {limit}")))
+}
+
+fn is_trace_header(header: &Header<'_>) -> bool {
+    const NAMES: [&str; 6] = ["traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "x-amzn-trace-id"];
+    let starts_with =
+        |prefix: &[u8]| header.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    NAMES.iter().any(|name| header.name.eq_ignore_ascii_case(name.as_bytes()))
+        || starts_with(b"x-b3-")
+        || starts_with(b"x-datadog-")
+}
+
+#[derive(PartialEq, Eq)]
+#[must_use]
+pub(super) enum Settled {
+    Done,
+    /// It failed transiently and is too large for the dead-letter topic.
+    WaitsInPlace,
+}
+
+/// A task's share of the batch that is filling.
+pub(super) struct Filling {
+    plan: Arc<Plan>,
+    facts: Facts,
+    task: TaskId,
+    headers: HeaderBuf,
+    pub(super) outputs: Outbox,
+    pub(super) tally: Tally,
+    /// A sample for the log.
+    pub(super) last_failure: Option<Failure>,
+}
+
+impl Filling {
+    pub(super) fn new(plan: Arc<Plan>, facts: Facts, task: TaskId) -> Self {
+        let (headers, outputs, tally) = Default::default();
+        Self { plan, facts, task, headers, outputs, tally, last_failure: None }
+    }
+
+    /// Leaves `progress` ready for another pass.
+    pub(super) fn settle(
+        &mut self,
+        record: Record<'_>,
+        trip: Trip,
+        progress: &mut Progress,
+        bench: &mut Workbench,
+        unix_ms: i64,
+    ) -> Settled {
+        if progress.failure.is_none()
+            && let Err(failure) = self.write_outputs(record, trip, progress, unix_ms)
+        {
+            progress.fail(failure);
+        }
+        if let Some(failure) = progress.failure.take() {
+            let settled = self.write_letter(record, trip, &failure, unix_ms);
+            self.last_failure = Some(failure);
+            if settled == Settled::WaitsInPlace {
+                return settled;
+            }
+        }
+        progress.outputs.clear();
+        progress.writes.drain(..).for_each(|(key, value)| bench.cache.put(key, value));
+        progress.claims.drain(..).for_each(|key| bench.claims.settle(key, &mut bench.cache));
+        self.tally.cache_hits += u64::from(progress.cache_hits);
+        self.tally.redriven += u64::from(trip.source == Source::DeadLetters);
+        Settled::Done
+    }
+
+    fn write_outputs(
+        &mut self,
+        record: Record<'_>,
+        trip: Trip,
+        progress: &Progress,
+        unix_ms: i64,
+    ) -> Result<(), Failure> {
+        if progress.outputs.is_empty() {
+            *match progress.skip {
+                None => &mut self.tally.filtered,
+                Some(Skip::Duplicate) => &mut self.tally.duplicates,
+                Some(Skip::Tombstone) => &mut self.tally.tombstones,
+                Some(Skip::Keyless) => &mut self.tally.keyless,
+            } += 1;
+            return Ok(());
+        }
+        let stream = &self.plan.streams[self.task.stream];
+        let topic = &self.facts[stream.output];
+        if topic.is_compacted && record.key.is_none() {
+            return Err(Failure::new(Cause::Unwritable, "the record has no key, and the output topic is compacted"));
+        }
+        self.headers.clear();
+        self.headers.extend(record.headers.iter().filter(is_trace_header));
+        // A header costs librdkafka three allocations, more than a plain stateful step takes.
+        if stream.journal.is_some() || trip.generation > Generation(0) {
+            self.headers.add_number(letter::GENERATION, trip.generation.0);
+        }
+        let envelope = Outgoing {
+            topic: stream.output,
+            partition: (topic.partitions == self.facts[stream.input].partitions).then_some(self.task.partition),
+            timestamp: topic.timestamp_for(record.timestamp, unix_ms),
+            key: record.key,
+            value: None,
+            headers: self.headers.view(),
+        };
+        let outputs = || progress.outputs.iter().map(|staged| Outgoing { value: staged.value, ..envelope });
+        outputs().try_for_each(|output| require_fit("an output", output.size(), topic.max_bytes))?;
+        outputs().for_each(|output| self.outputs.push(output));
+        self.tally.written += 1;
+        Ok(())
+    }
+
+    fn write_letter(&mut self, record: Record<'_>, mut trip: Trip, failure: &Failure, unix_ms: i64) -> Settled {
+        let stream = &self.plan.streams[self.task.stream];
+        let sender = Sender { application: &self.plan.config.application_id, topic: self.plan.name(stream.input) };
+        if trip.source == Source::DeadLetters && failure.uses_a_redrive {
+            trip.redrives = trip.redrives.saturating_add(1);
+        }
+        let is_transient = failure.cause.is_transient() && trip.redrives < self.plan.config.redrive.limit;
+
+        // The value goes first, then the headers, then the key.
+        for (dropped, what) in ["", "value", "value,headers", "value,headers,key"].into_iter().enumerate() {
+            self.headers.clear();
+            self.headers.extend(letter::own_headers(record.headers).filter(|_| dropped < 2));
+            sender.describe(record, trip, failure, is_transient, &mut self.headers);
+            if dropped > 0 {
+                self.headers.add(letter::TRUNCATED, what);
+            }
+            let letter = Outgoing {
+                topic: stream.dead_letters,
+                partition: Some(self.task.partition),
+                timestamp: unix_ms,
+                key: record.key.filter(|_| dropped < 3),
+                value: record.value.filter(|_| dropped < 1),
+                headers: self.headers.view(),
+            };
+            if letter.size() <= self.facts[stream.dead_letters].max_bytes || dropped == 3 {
+                self.outputs.push(letter);
+                break;
+            }
+            if is_transient {
+                return Settled::WaitsInPlace;
+            }
+        }
+        *if is_transient { &mut self.tally.transient_letters } else { &mut self.tally.permanent_letters } += 1;
+        Settled::Done
+    }
+}

@@ -1,0 +1,65 @@
+//! What the provider says in a test, and how often it was asked.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::guard::{CallError, Response};
+
+/// How one attempt goes.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    /// `None` never comes.
+    pub(super) response: Option<Response>,
+    pub(super) delay: Duration,
+}
+
+impl Reply {
+    /// An answer, after 10 ms. It must have the type that the external's function returns:
+    /// write `12u8` or `12.0`, not `12`.
+    pub fn answer<A: Serialize + DeserializeOwned>(answer: A) -> Self {
+        Self::of(Some(Response::of(Ok(answer))))
+    }
+
+    /// An error, after 10 ms.
+    pub fn error(error: CallError) -> Self {
+        Self::of(Some(Response::Error(error)))
+    }
+
+    /// Nothing, until the attempt times out.
+    pub fn hang() -> Self {
+        Self::of(None)
+    }
+
+    /// The same reply, after another time.
+    #[must_use]
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    fn of(response: Option<Response>) -> Self {
+        Self { response, delay: Duration::from_millis(10) }
+    }
+}
+
+type Rule = Box<dyn FnMut(&str) -> Reply>;
+
+#[derive(Default)]
+pub(super) struct Script {
+    pub(super) by_id: HashMap<String, VecDeque<Reply>>,
+    pub(super) otherwise: Option<Rule>,
+    pub(super) calls: HashMap<String, usize>,
+}
+
+impl Script {
+    pub(super) fn reply_to(&mut self, id: &str) -> Option<Reply> {
+        *self.calls.entry(id.to_owned()).or_default() += 1;
+        match self.by_id.get_mut(id) {
+            Some(replies) if replies.len() > 1 => replies.pop_front(),
+            Some(replies) => replies.front().cloned(),
+            None => self.otherwise.as_mut().map(|rule| rule(id)),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What a program describes: streams, their steps, and the services they call.
+
+mod external;
+mod plan;
+mod stream;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use external::External;
+pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts};
+pub use stream::Stream;
+
+use crate::codec::Decode;
+use crate::guard::{CallContext, CallError, Guard};
+
+/// The streams of an application. Run it on Kafka with `start`, or without a broker in a
+/// [`TestDriver`](crate::testing::TestDriver).
+#[derive(Default)]
+pub struct Topology {
+    streams: Vec<stream::Finished>,
+    externals: Vec<std::sync::Arc<external::Service>>,
+}
+
+impl Topology {
+    /// A topology with no stream yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Declares a service that streams may [`call`](Stream::call).
+    ///
+    /// `call` makes one attempt; `guard` does the rest. Answers are stored under `name`, so
+    /// another name buys them all again.
+    pub fn external<Request, Answer, Call, Attempt>(
+        &self,
+        name: &str,
+        guard: Guard,
+        call: Call,
+    ) -> External<Request, Answer>
+    where
+        Request: Send + 'static,
+        Answer: Serialize + DeserializeOwned,
+        Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
+        Attempt: Future<Output = Result<Answer, CallError>> + Send,
+    {
+        External::new(name, guard, call)
+    }
+
+    /// Begins a stream of the committed records of `topic`, which must exist.
+    pub fn stream<C: Decode>(&mut self, topic: impl Into<String>, codec: C) -> Stream<'_, C::Item> {
+        Stream::read(self, topic.into(), codec)
+    }
+}
+
+impl std::fmt::Debug for Topology {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.streams.iter().map(|stream| (&stream.outline.input, &stream.output))).finish()
+    }
+}

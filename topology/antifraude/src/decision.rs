@@ -1,0 +1,49 @@
+//! Turns a purchase and its score into a decision. The same two always give the same bytes.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use serde_json::value::RawValue;
+use umavez::codec::{CodecError, Encode};
+
+use crate::purchase::Purchase;
+
+pub(crate) struct Decision {
+    purchase: Purchase,
+    score: f64,
+    threshold: f64,
+    verdict: &'static str,
+}
+
+pub(crate) fn decide(purchase: Purchase, score: f64, threshold: f64) -> Decision {
+    Decision { purchase, score, threshold, verdict: if score >= threshold { "flagged" } else { "approved" } }
+}
+
+/// Copies the purchase as text, so every number keeps its digits.
+pub(crate) struct DecisionCodec {
+    /// Of the purchase. `None` keeps them all.
+    pub(crate) fields: Option<Vec<String>>,
+}
+
+impl Encode<Decision> for DecisionCodec {
+    fn encode(&self, decision: &Decision, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        let Decision { purchase, score, threshold, verdict } = decision;
+        out.extend_from_slice(br#"{"eventId":"#);
+        serde_json::to_writer(&mut *out, &*purchase.event_id)?;
+        write!(
+            out,
+            r#","decision":"{verdict}","score":{score},"threshold":{threshold},"scoreSource":"provider","purchase":"#
+        )
+        .map_err(CodecError::new)?;
+        match &self.fields {
+            None => out.extend_from_slice(&purchase.json),
+            Some(fields) => {
+                let all: HashMap<String, &RawValue> = serde_json::from_slice(&purchase.json)?;
+                let listed = fields.iter().filter_map(|field| Some((field, all.get(field)?)));
+                serde::Serializer::collect_map(&mut serde_json::Serializer::new(&mut *out), listed)?;
+            }
+        }
+        out.push(b'}');
+        Ok(())
+    }
+}

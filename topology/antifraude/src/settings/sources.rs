@@ -1,0 +1,179 @@
+//! Gathers settings as text from the file and the environment, and hands each out once.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, bail};
+
+const PREFIX: &str = "ANTIFRAUDE_";
+
+pub(super) struct Given {
+    /// As the user wrote it.
+    pub(super) origin: String,
+    pub(super) text: String,
+}
+
+#[derive(Default)]
+pub(super) struct Sources {
+    /// By name in lower case, with `_` between words.
+    given: BTreeMap<String, Given>,
+    known: Vec<&'static str>,
+    problems: Vec<String>,
+}
+
+impl Sources {
+    pub(super) fn read(
+        file: Option<&Path>,
+        environment: impl IntoIterator<Item = (OsString, OsString)>,
+    ) -> anyhow::Result<Self> {
+        let mut sources = Self::default();
+        if let Some(path) = file {
+            let text = read_text(path)?;
+            // The error's own display quotes the line, which may hold a secret.
+            let table = text.parse::<toml::Table>().map_err(|error| {
+                let line = 1 + text
+                    .bytes()
+                    .take(error.span().map_or(0, |span| span.start))
+                    .filter(|&byte| byte == b'\n')
+                    .count();
+                anyhow!("{} is not valid TOML at line {line}: {}", path.display(), error.message())
+            })?;
+            let mut layer = Vec::new();
+            flatten("", table, &mut layer);
+            sources.add_layer(
+                layer.into_iter().map(|(name, text)| (format!("{name} in {}", path.display()), name, text)),
+            )?;
+        }
+        let mut layer = Vec::new();
+        for (variable, value) in environment {
+            let variable = variable.to_string_lossy();
+            if let Some(name) =
+                variable.to_ascii_uppercase().strip_prefix(PREFIX).filter(|name| !is_kubernetes_service_link(name))
+            {
+                layer.push((
+                    variable.to_string(),
+                    name.to_owned(),
+                    value.into_string().map_err(|_| anyhow!("{variable} is not UTF-8"))?,
+                ));
+            }
+        }
+        sources.add_layer(layer)?;
+        Ok(sources)
+    }
+
+    /// Takes each setting's origin, name and text. An empty one counts as not given.
+    fn add_layer(&mut self, settings: impl IntoIterator<Item = (String, String, String)>) -> anyhow::Result<()> {
+        let mut layer = BTreeMap::<String, Given>::new();
+        for (origin, name, mut text) in settings.into_iter().filter(|(.., text)| !text.trim().is_empty()) {
+            let mut name = name.to_ascii_lowercase().replace(['.', '-'], "_");
+            // These properties of librdkafka end in `.file` themselves.
+            if let Some(stem) =
+                name.strip_suffix("_file").filter(|stem| !stem.starts_with("kafka_sasl_oauthbearer_assertion"))
+            {
+                text = read_text(Path::new(text.trim())).with_context(|| origin.clone())?;
+                name = stem.to_owned();
+            }
+            let given = Given { origin: origin.clone(), text: text.trim().to_owned() };
+            if let Some(other) = layer.insert(name, given) {
+                bail!("{origin} and {} are the same setting. Keep one.", other.origin);
+            }
+        }
+        self.given.extend(layer);
+        Ok(())
+    }
+
+    /// `None` if it is not given, or is invalid, which `finish` then reports.
+    pub(super) fn take<T, E: Display>(
+        &mut self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.known.push(name);
+        let given = self.given.remove(name)?;
+        parse(&given.text).map_err(|problem| self.refuse(&given, problem)).ok()
+    }
+
+    /// Overwrites a default.
+    pub(super) fn set<T, E: Display>(
+        &mut self,
+        name: &'static str,
+        field: &mut T,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) {
+        if let Some(value) = self.take(name, parse) {
+            *field = value;
+        }
+    }
+
+    pub(super) fn require<T, E: Display>(
+        &mut self,
+        name: &'static str,
+        what: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        if !self.given.contains_key(name) {
+            self.problems.push(format!("{} is required: {what}", variable(name)));
+        }
+        self.take(name, parse)
+    }
+
+    /// Every setting whose name starts with `prefix`, by the rest of its name.
+    pub(super) fn take_group(&mut self, prefix: &str) -> Vec<(String, Given)> {
+        self.given
+            .extract_if(.., |name, _| name.starts_with(prefix))
+            .map(|(name, given)| (name[prefix.len()..].to_owned(), given))
+            .collect()
+    }
+
+    /// The value is never shown: it may be a secret.
+    pub(super) fn refuse(&mut self, given: &Given, problem: impl Display) {
+        self.problems.push(format!("{} is not valid: {problem}", given.origin));
+    }
+
+    /// Reports every problem at once, and every setting that nothing took.
+    pub(super) fn finish(self) -> anyhow::Result<()> {
+        let unknown = self.given.iter().map(|(name, given)| {
+            let nearest =
+                self.known.iter().max_by(|a, b| strsim::jaro(a, name).total_cmp(&strsim::jaro(b, name))).unwrap_or(&"");
+            let nearest = if given.origin.contains(' ') { (*nearest).to_owned() } else { variable(nearest) };
+            format!("{} is not a setting. The nearest is {nearest}.", given.origin)
+        });
+        let problems: Vec<_> = unknown.chain(self.problems).collect();
+        if problems.is_empty() { Ok(()) } else { Err(anyhow!(problems.join("\nerror: "))) }
+    }
+}
+
+fn variable(name: &str) -> String {
+    format!("{PREFIX}{}", name.to_ascii_uppercase())
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Kubernetes sets these in every pod for each Service whose name starts with `antifraude`.
+fn is_kubernetes_service_link(name: &str) -> bool {
+    let mut words = name.split('_');
+    name.ends_with("SERVICE_HOST") || words.any(|word| word == "PORT")
+}
+
+fn flatten(prefix: &str, table: toml::Table, into: &mut Vec<(String, String)>) {
+    for (name, value) in table {
+        match value {
+            toml::Value::Table(inner) => flatten(&format!("{prefix}{name}."), inner, into),
+            value => into.push((format!("{prefix}{name}"), as_text(value))),
+        }
+    }
+}
+
+fn as_text(value: toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text,
+        toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}

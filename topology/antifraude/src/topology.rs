@@ -1,0 +1,146 @@
+//! The job itself.
+
+use std::sync::Arc;
+
+use umavez::{CallContext, Guard, Topology};
+
+use crate::decision::{DecisionCodec, decide};
+use crate::provider::Provider;
+use crate::purchase::{Purchase, PurchaseCodec};
+
+pub(crate) struct Job {
+    pub(crate) input_topic: String,
+    pub(crate) output_topic: String,
+    pub(crate) dlq_topic: String,
+    pub(crate) event_id_path: Vec<String>,
+    pub(crate) output_fields: Option<Vec<String>>,
+    pub(crate) threshold: f64,
+    pub(crate) guard: Guard,
+}
+
+pub(crate) fn build(job: Job, provider: Provider) -> Topology {
+    let provider = Arc::new(provider);
+    let event_id = |purchase: &Purchase| String::from(&*purchase.event_id);
+    let mut topology = Topology::new();
+    let risk = topology.external("risk-score", job.guard, move |purchase: Purchase, call: CallContext| {
+        let provider = provider.clone();
+        async move { provider.score(purchase.json, call.idempotency_key()).await }
+    });
+    topology
+        .stream(job.input_topic, PurchaseCodec { id_path: job.event_id_path })
+        .dead_letters_to(job.dlq_topic)
+        .dedup_within(job.guard.expiry, event_id)
+        .call(&risk, event_id)
+        .map(move |(purchase, score)| decide(purchase, score, job.threshold))
+        .to(job.output_topic, DecisionCodec { fields: job.output_fields });
+    topology
+}
+
+#[cfg(test)]
+mod tests {
+    use umavez::testing::{Reply, TestDriver, TestRecord};
+
+    use super::*;
+    use crate::settings::tests::with;
+
+    fn antifraude(settings: &[(&str, &str)]) -> TestDriver {
+        let settings = with(settings).unwrap();
+        let mut job = TestDriver::new(build(settings.job, Provider::new(settings.provider).unwrap()));
+        job.reply_to_all(|_| Reply::answer(12.5));
+        job
+    }
+
+    /// The decision, or the dead letter's message.
+    fn outcome(settings: &[(&str, &str)], record: &TestRecord) -> Result<String, String> {
+        let mut job = antifraude(settings);
+        job.send_record(record);
+        job.run_until_idle();
+        match (&*job.output(), &*job.dead_letters()) {
+            ([decision], []) => Ok(decision.text()),
+            ([], [letter]) => {
+                assert_eq!((letter.header("umavez.error.class"), job.total_calls()), (Some("permanent"), 0));
+                Err(letter.header("__streams.errors.message").unwrap().to_owned())
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn id_of(record: &TestRecord) -> String {
+        let decision: serde_json::Value = serde_json::from_str(&outcome(&[], record).unwrap()).unwrap();
+        decision["eventId"].as_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_purchase_is_decided_the_same_however_it_was_saved() {
+        let clean = r#"{"eventId":"e\"1","amount":199.90}"#;
+        let expected = format!(
+            r#"{{"eventId":"e\"1","decision":"approved","score":12.5,"threshold":70,"scoreSource":"provider","purchase":{clean}}}"#
+        );
+        let quoted = serde_json::to_string(clean).unwrap();
+        for value in [
+            clean.to_owned(),
+            format!("\u{feff}{clean}"),
+            format!("\r\n\t{clean}\r\n\r\n"),
+            format!("\u{feff}{quoted}\n"),
+            quoted,
+        ] {
+            assert_eq!(outcome(&[], &TestRecord::new("card", &value)), Ok(expected.clone()), "{value}");
+        }
+    }
+
+    #[test]
+    fn a_score_at_the_threshold_is_flagged() {
+        let record = TestRecord::new("card", r#"{"eventId":"e1"}"#);
+        assert!(
+            outcome(&[("THRESHOLD", "12.5")], &record).unwrap().contains(r#""flagged","score":12.5,"threshold":12.5"#)
+        );
+        assert!(outcome(&[("THRESHOLD", "12.51")], &record).unwrap().contains("approved"));
+    }
+
+    #[test]
+    fn the_id_is_the_field_or_else_a_header() {
+        let with_headers = |value| TestRecord::new("card", value).with_header("id", "debezium");
+        assert_eq!(id_of(&with_headers(r#"{"eventId":9007199254740993}"#)), "9007199254740993");
+        assert_eq!(id_of(&with_headers(r#"{"eventId":null}"#)), "debezium");
+        assert_eq!(id_of(&with_headers("{}").with_header("eventId", "named")), "named");
+        let nested = TestRecord::new("card", r#"{"eventId":"no","meta":{"a/b":"yes"}}"#);
+        assert!(outcome(&[("EVENT_ID_POINTER", "/meta/a~1b")], &nested).unwrap().starts_with(r#"{"eventId":"yes""#));
+    }
+
+    #[test]
+    fn what_is_no_purchase_is_refused_with_its_cause_and_none_of_its_text() {
+        for (value, cause) in [
+            (r#"{"card":"4111"}"#, "no event id"),
+            (r#"{"eventId":""}"#, "0 bytes"),
+            (&format!(r#"{{"eventId":"{}"}}"#, "4111".repeat(64)), "256 bytes"),
+            (r#"{"eventId":4111.0}"#, "neither a string nor an integer"),
+            (r#"{"eventId":["4111"]}"#, "neither a string nor an integer"),
+            (r#"{"eventId":"4111","eventId":"b"}"#, "twice"),
+            (r#"{"eventId":"4111",}"#, "cannot be read"),
+            ("card;4111", "not a JSON object"),
+            (r#""4111""#, "not a JSON object"),
+        ] {
+            let message = outcome(&[], &TestRecord::new("card", value)).unwrap_err();
+            assert!(message.contains(cause) && !message.contains("4111"), "{value}: {message}");
+        }
+    }
+
+    #[test]
+    fn an_integer_id_and_its_string_are_one_event() {
+        let mut job = antifraude(&[]);
+        job.send("card", r#"{"eventId":7,"amount":1.50}"#);
+        job.send("card", r#"{ "amount": 1.5, "eventId": "7" }"#);
+        job.send("card", r#"{"eventId":7,"amount":2}"#);
+        job.run_until_idle();
+        assert_eq!((job.output().len(), job.total_calls()), (1, 1));
+        let [letter] = &*job.dead_letters() else { panic!() };
+        assert_eq!(letter.header("__streams.errors.offset"), Some("2"));
+    }
+
+    #[test]
+    fn only_the_listed_fields_are_passed_on() {
+        let record = TestRecord::new("card", r#"{"eventId":"e1","pan":"4111","amount":199.90}"#);
+        let decision = outcome(&[("OUTPUT_FIELDS", "amount, absent,eventId")], &record).unwrap();
+        assert!(decision.ends_with(r#""purchase":{"amount":199.90,"eventId":"e1"}}"#), "{decision}");
+    }
+}
