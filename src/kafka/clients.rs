@@ -4,12 +4,15 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
+use rdkafka::client::Client;
 use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
+use super::patience::REQUEST_TIMEOUT;
 use crate::config::Config;
 use crate::error::{Error, require};
+use crate::topology::Plan;
 
 /// Bounds how long a dead owner's open transaction holds up readers.
 pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -196,6 +199,20 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     settings
         .create_with_context(context)
         .map_err(|error| Error::Config(format!("{error}. Check the Kafka properties.")))
+}
+
+/// Connects a new client to a real broker, and shows it each topic's leaders.
+///
+/// librdkafka drops the bootstrap connection after the first metadata. A request that then finds no
+/// connection or no leader waits for a timer of up to 1 s, unless it is itself for metadata.
+pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, plan: &Plan) -> KafkaResult<()> {
+    plan.topics.iter().try_for_each(|topic| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop))
+}
+
+/// The same for a consumer, whose search for its coordinator also sleeps until something wakes it.
+pub(super) fn warm_up_consumer<C: ConsumerContext>(consumer: &BaseConsumer<C>, plan: &Plan) {
+    // Where this fails, the request that follows says why.
+    _ = warm_up(consumer.client(), plan).and_then(|()| consumer.assignment());
 }
 
 /// Sends a client's own messages to `tracing`, and remembers its last complaint.

@@ -127,8 +127,7 @@ impl Committer {
             {
                 super::discard(std::mem::replace(&mut writer, new));
             }
-            // With no broker connected yet, the next call would wait for a timer of 500 ms.
-            writer.producer().client().fetch_metadata(Some(&self.plan.topics[0]), REQUEST_TIMEOUT)?;
+            clients::warm_up(writer.producer().client(), &self.plan)?;
             writer.producer().init_transactions(REQUEST_TIMEOUT)
         })?;
         Ok(writer)

@@ -73,7 +73,7 @@ impl Driver {
         let woken = inbox.clone();
         Ok(Self {
             engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
-            fetcher: Fetcher::new(&clients, move || woken.send(Mail::Fetched))?,
+            fetcher: Fetcher::new(&plan, &clients, move || woken.send(Mail::Fetched))?,
             journal: JournalWriter::connect(&plan, &clients, inbox)?,
             caller: Caller::new(runtime, inbox.clone()),
             committer: Worker::start("commit", move |order| committer.obey(order))?,

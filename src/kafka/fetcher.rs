@@ -13,6 +13,7 @@ use super::native::Queue;
 use super::patience::hopeless;
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
+use crate::topology::Plan;
 
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
@@ -61,8 +62,9 @@ pub(super) struct Fetcher<Name> {
 }
 
 impl<Name: Ord> Fetcher<Name> {
-    pub(super) fn new(clients: &Clients, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
+    pub(super) fn new(plan: &Plan, clients: &Clients, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
         let consumer = Arc::new(clients::create(&clients.reader(), Logger::default())?);
+        clients::warm_up_consumer(&consumer, plan);
         Ok(Self { readings: BTreeMap::new(), consumer, wake: Arc::new(wake) })
     }
 

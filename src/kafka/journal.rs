@@ -8,7 +8,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 
 use super::Inbox;
 use super::clients::{self, Clients, Logger, logs_through_logger};
-use super::patience::{REQUEST_TIMEOUT, code_of, hopeless};
+use super::patience::{code_of, hopeless};
 use crate::engine::Event;
 use crate::engine::journal::JournalWrite;
 use crate::error::Error;
@@ -65,10 +65,11 @@ pub(super) struct JournalWriter {
 impl JournalWriter {
     /// `None` for a topology with no call.
     pub(super) fn connect(plan: &Arc<Plan>, clients: &Arc<Clients>, inbox: &Inbox) -> Result<Option<Self>, Error> {
-        let Some(topic) = plan.streams.iter().find_map(|stream| stream.journal) else { return Ok(None) };
+        if plan.externals.is_empty() {
+            return Ok(None);
+        }
         let producer = make(clients, inbox)?;
-        // Or the first write would wait 500 ms for a producer id.
-        _ = producer.client().fetch_metadata(Some(plan.name(topic)), REQUEST_TIMEOUT);
+        _ = clients::warm_up(producer.client(), plan);
         Ok(Some(Self { plan: plan.clone(), clients: clients.clone(), producer }))
     }
 

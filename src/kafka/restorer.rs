@@ -31,7 +31,8 @@ pub(super) fn run(
 ) -> Result<Vec<Restored>, Interrupted> {
     let (began, thread) = (Instant::now(), std::thread::current());
     let (scout, fetcher) =
-        (clients::create(&clients.scout(), Logger::default())?, Fetcher::new(clients, move || thread.unpark())?);
+        (clients::create(&clients.scout(), Logger::default())?, Fetcher::new(plan, clients, move || thread.unpark())?);
+    clients::warm_up_consumer(&scout, plan);
     let mut cluster = Remote { plan, clients, patience, scout, fetcher, records: 0 };
     let restored = restore(plan, &mut cluster, rocks, tasks, super::driver::now().unix_ms);
     if restored.is_ok() {

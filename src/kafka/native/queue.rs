@@ -65,9 +65,13 @@ impl Queue {
     ) -> KafkaResult<Self> {
         let topic = super::c_string(topic)?;
         let bell = Arc::new(Bell { has_rung: AtomicBool::new(false), wake: Box::new(wake) });
-        // SAFETY: the client and the name are valid, and the queue is used only if it is not null.
+        // SAFETY: the client and the name are valid, and a handle is used only if it is not null.
         let native = unsafe {
-            let native = sys::rd_kafka_queue_get_partition(consumer.client().native_ptr(), topic.as_ptr(), partition.0);
+            let client = consumer.client().native_ptr();
+            // Opening a topic looks for its leaders at once, where a queue alone would wait a second.
+            let opened = NonNull::new(sys::rd_kafka_topic_new(client, topic.as_ptr(), ptr::null_mut()));
+            let native = sys::rd_kafka_queue_get_partition(client, topic.as_ptr(), partition.0);
+            opened.into_iter().for_each(|opened| sys::rd_kafka_topic_destroy(opened.as_ptr()));
             let native =
                 NonNull::new(native).ok_or(KafkaError::MessageConsumption(RDKafkaErrorCode::UnknownPartition))?;
             sys::rd_kafka_queue_forward(native.as_ptr(), ptr::null_mut());
