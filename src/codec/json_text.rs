@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_stored_fingerprint_never_changes() {
-        assert_eq!(fingerprint(r#"{"a":[1.50,"x",true],"b":{"c":null}}"#), Ok(0));
+        assert_eq!(fingerprint(r#"{"a":[1.50,"x",true],"b":{"c":null}}"#), Ok(2_921_602_420_608_755_722));
     }
 
     #[test]

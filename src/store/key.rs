@@ -101,6 +101,6 @@ mod tests {
         assert_eq!(&*StoreName::new(Kind::Answer, "risk").key(b"e1"), b"\x02\x04risk\x02e1");
         let long = StoreName::new(Kind::State, "s").key(&[7; 255]);
         assert_eq!(&long[..9], b"\x04\x01s\xff\0\0\0\xff\x07");
-        assert_eq!(Space::new("in", Partition(3)).0, [0; 12]);
+        assert_eq!(Space::new("in", Partition(3)).0, [72, 6, 141, 138, 86, 222, 249, 166, 0, 0, 0, 3]);
     }
 }

@@ -1,1 +1,86 @@
-fn main() {}
+//! The demonstration, and its provider and generator as commands of their own.
+
+mod show;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use clap::Parser;
+use umavez_demo::RUNTIME;
+use umavez_demo::kafka::{Cluster, Sender};
+use umavez_demo::provider::{Behaviour, Provider};
+use umavez_demo::purchases::{Generator, Mix};
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Take antifraude through an outage, a redrive, a kill -9 and a replay, then audit it
+    Show {
+        /// Kafka's bootstrap addresses. The topics that it makes there are deleted at the end
+        #[arg(long, default_value = "localhost:9092")]
+        brokers: String,
+    },
+    /// Serve a risk provider that is slow, flaky, and bills every score
+    ///
+    /// POST /score gives a score, GET /ledger the bill; PUT /outage begins an outage and
+    /// DELETE /outage ends it.
+    Provider {
+        /// The address to serve on
+        #[arg(long, default_value = "127.0.0.1:8080")]
+        listen: SocketAddr,
+        #[command(flatten)]
+        behaviour: Behaviour,
+    },
+    /// Write seeded purchases to a topic, which is created if it is missing
+    Generate {
+        /// Kafka's bootstrap addresses
+        #[arg(long, default_value = "localhost:9092")]
+        brokers: String,
+        /// The topic to write to
+        #[arg(long, default_value = "compras.autorizadas")]
+        topic: String,
+        /// Partitions of a new topic
+        #[arg(long, default_value_t = 8)]
+        partitions: i32,
+        /// Purchases a second
+        #[arg(long, default_value_t = 100)]
+        rate: u32,
+        /// Stop after this many
+        #[arg(long)]
+        count: Option<u64>,
+        #[command(flatten)]
+        mix: Mix,
+    },
+}
+
+fn main() -> ExitCode {
+    run(Command::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    let interrupt = RUNTIME.spawn(umavez::termination());
+    match command {
+        Command::Show { brokers } => show::run(&Cluster::connect(&brokers)?, &|| interrupt.is_finished()),
+        Command::Provider { listen, behaviour } => {
+            let provider = Provider::start(listen, behaviour)?;
+            println!("serving {}", provider.url());
+            RUNTIME.block_on(interrupt)?;
+            println!("{}", serde_json::to_string(&provider.bill())?);
+            Ok(())
+        }
+        Command::Generate { brokers, topic, partitions, rate, count, mix } => {
+            let cluster = Cluster::connect(&brokers)?;
+            cluster.create_topic(&topic, partitions, &[])?;
+            let mut generator = Generator::new(Sender::new(&cluster, &topic)?, mix);
+            generator.send_steadily(rate, count.unwrap_or(u64::MAX), || !interrupt.is_finished())?;
+            println!("sent {} purchases to {topic}", generator.sent());
+            Ok(())
+        }
+    }
+}

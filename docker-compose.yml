@@ -1,0 +1,62 @@
+# docker compose up --build --scale antifraude=3
+name: umavez
+
+x-ours: &ours
+  build: .
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    ports: ["127.0.0.1:9092:9092"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: HOST://:9092,INSIDE://:19092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://localhost:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "kafka:19092", --list]
+      interval: 5s
+      timeout: 15s
+      retries: 20
+
+  # antifraude does not create its input.
+  input-topic:
+    <<: *ours
+    command: [umavez-demo, generate, --brokers, "kafka:19092", --count, "0"]
+    depends_on:
+      kafka: { condition: service_healthy }
+
+  generator:
+    <<: *ours
+    command: [umavez-demo, generate, --brokers, "kafka:19092", --rate, "200"]
+    depends_on:
+      input-topic: { condition: service_completed_successfully }
+
+  provider:
+    <<: *ours
+    command: [umavez-demo, provider, --listen, "0.0.0.0:8080"]
+    ports: ["127.0.0.1:8080:8080"]
+
+  # Each copy gets a state volume and a host port of its own.
+  antifraude:
+    <<: *ours
+    ports: ["127.0.0.1::9464"]
+    restart: on-failure
+    stop_grace_period: 30s
+    environment:
+      ANTIFRAUDE_BROKERS: kafka:19092
+      ANTIFRAUDE_PROVIDER_URL: http://provider:8080/score
+      ANTIFRAUDE_PROVIDER_FORMAT: plain
+      ANTIFRAUDE_START_FROM: earliest
+    depends_on:
+      input-topic: { condition: service_completed_successfully }
+      provider: { condition: service_started }

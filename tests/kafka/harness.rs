@@ -1,0 +1,196 @@
+//! A test's own topics, state directory and instances.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use tempfile::TempDir;
+use umavez::codec::{Ignored, Text};
+use umavez::{CallContext, Config, Error, Guard, Instance, Topology};
+use umavez_demo::RUNTIME;
+use umavez_demo::kafka::{Cluster, Group, Reader, Row, Sender, TIMEOUT};
+use umavez_demo::process::topics_of;
+
+pub(crate) static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
+    let brokers = std::env::var("UMAVEZ_TEST_BROKERS").unwrap_or_else(|_| "127.0.0.1:29092".into());
+    Cluster::connect(&brokers).expect("these tests need Kafka: run scripts/test, or scripts/kafka start")
+});
+
+/// Only a broken test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[track_caller]
+pub(crate) fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !has_happened() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub(crate) fn stop(instance: Instance) {
+    RUNTIME.block_on(instance.shutdown()).unwrap();
+}
+
+/// The error with which a start, or the instance that it gave, ends by itself.
+pub(crate) fn refusal(started: Result<Instance, Error>) -> String {
+    let ended =
+        started.and_then(|instance| RUNTIME.block_on(async { instance.run_until(tokio::time::sleep(PATIENCE)).await }));
+    ended.expect_err("the instance should have stopped").to_string()
+}
+
+pub(crate) fn values(rows: &[Row]) -> Vec<&str> {
+    rows.iter().map(|row| &*row.value).collect()
+}
+
+/// How often each id was called for.
+#[derive(Clone, Default)]
+pub(crate) struct Calls(Arc<Mutex<HashMap<String, usize>>>);
+
+impl Calls {
+    pub(crate) fn total(&self) -> usize {
+        self.0.lock().unwrap().values().sum()
+    }
+}
+
+pub(crate) struct App {
+    pub(crate) id: String,
+    pub(crate) input: String,
+    pub(crate) output: String,
+    pub(crate) dlq: String,
+    pub(crate) dir: TempDir,
+    pub(crate) sender: Sender,
+}
+
+impl App {
+    pub(crate) fn new(partitions: i32) -> Self {
+        Self::with_input(partitions, &[])
+    }
+
+    pub(crate) fn with_input(partitions: i32, settings: &[(&str, &str)]) -> Self {
+        static SERIAL: AtomicUsize = AtomicUsize::new(0);
+        _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
+        let id = format!(
+            "umavez-test-{}-{:03}",
+            jiff::Timestamp::now().as_microsecond(),
+            SERIAL.fetch_add(1, Ordering::Relaxed)
+        );
+        let [input, output, dlq] = topics_of(&id);
+        CLUSTER.create_topic(&input, partitions, settings).unwrap();
+        Self { sender: Sender::new(&CLUSTER, &input).unwrap(), dir: TempDir::new().unwrap(), id, input, output, dlq }
+    }
+
+    pub(crate) fn internal(&self, suffix: &str) -> String {
+        format!("{}-{}-{suffix}", self.id, self.input)
+    }
+
+    pub(crate) fn config(&self) -> Config {
+        Config::new(&CLUSTER.brokers, &self.id, self.dir.path())
+    }
+
+    pub(crate) fn try_start(&self, topology: Topology) -> Result<Instance, Error> {
+        RUNTIME.block_on(topology.start(self.config()))
+    }
+
+    pub(crate) fn start(&self, topology: Topology) -> Instance {
+        self.try_start(topology).unwrap()
+    }
+
+    /// Runs until the group has no lag, and stops.
+    pub(crate) fn drain(&self, topology: Topology) {
+        let instance = self.start(topology);
+        self.await_no_lag();
+        stop(instance);
+    }
+
+    pub(crate) fn lose_disk(&self) {
+        std::fs::remove_dir_all(self.dir.path()).unwrap();
+    }
+
+    pub(crate) fn counting(&self) -> Topology {
+        let mut topology = Topology::new();
+        let add_one = |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1);
+        topology
+            .stream(&self.input, Ignored)
+            .dead_letters_to(&self.dlq)
+            .stateful("counts", add_one)
+            .to(&self.output, Text);
+        topology
+    }
+
+    /// Writes each event again once its call has ended. The event `wait N` takes N milliseconds.
+    pub(crate) fn calling(&self, calls: &Calls) -> Topology {
+        let (mut topology, calls) = (Topology::new(), calls.clone());
+        let guard = Guard { timeout: PATIENCE, deadline: PATIENCE, ..Guard::default() };
+        let external = topology.external("echo", guard, move |event: String, call: CallContext| {
+            *calls.0.lock().unwrap().entry(call.idempotency_key().to_owned()).or_default() += 1;
+            async move {
+                assert_ne!(event, "panic");
+                let wait = event.strip_prefix("wait ").map_or(0, |millis| millis.parse().unwrap());
+                tokio::time::sleep(Duration::from_millis(wait)).await;
+                Ok(event)
+            }
+        });
+        let events = topology.stream(&self.input, Text).dead_letters_to(&self.dlq);
+        events.call(&external, |event| event.clone()).map(|(_, echo)| echo).to(&self.output, Text);
+        topology
+    }
+
+    pub(crate) fn send<'a>(&self, records: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        records.into_iter().for_each(|(key, value)| self.sender.send(key, value).unwrap());
+        self.sender.flush().unwrap();
+    }
+
+    pub(crate) fn group(&self) -> Group<'static> {
+        Group::new(&CLUSTER, &self.id, &self.input).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_no_lag(&self) {
+        let group = self.group();
+        wait_for("no lag", || group.lag().is_ok_and(|lag| lag == 0));
+    }
+
+    /// Waits for at least `count` committed records, and gives all there are.
+    #[track_caller]
+    pub(crate) fn read(&self, topic: &str, count: usize) -> Vec<Row> {
+        let mut reader = Reader::new(&CLUSTER, topic).unwrap();
+        wait_for(&format!("{count} records in {topic}"), || reader.rows().unwrap().len() >= count);
+        reader.rows().unwrap().to_vec()
+    }
+}
+
+impl Drop for App {
+    fn drop(&mut self) {
+        _ = CLUSTER.delete_topics(&self.id);
+    }
+}
+
+/// Another transactional writer.
+pub(crate) struct Rival(pub(crate) BaseProducer);
+
+impl Rival {
+    pub(crate) fn new(transactional_id: &str) -> Self {
+        let producer: BaseProducer = CLUSTER.settings().set("transactional.id", transactional_id).create().unwrap();
+        producer.init_transactions(TIMEOUT).unwrap();
+        Self(producer)
+    }
+
+    /// Leaves a transaction open, with one record in partition 0.
+    pub(crate) fn write(&self, topic: &str, key: &[u8], value: &[u8]) -> &Self {
+        self.0.begin_transaction().unwrap();
+        self.0.send(BaseRecord::to(topic).partition(0).key(key).payload(value)).unwrap();
+        self.0.flush(TIMEOUT).unwrap();
+        self
+    }
+
+    pub(crate) fn commit(&self) {
+        self.0.commit_transaction(TIMEOUT).unwrap();
+    }
+
+    pub(crate) fn abort(&self) {
+        self.0.abort_transaction(TIMEOUT).unwrap();
+    }
+}

@@ -1,0 +1,139 @@
+//! What cannot be handled stops the instance with a message that says what to do.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::{Offset, TopicPartitionList};
+use umavez::Config;
+use umavez_demo::RUNTIME;
+use umavez_demo::kafka::eventually;
+use umavez_demo::process::free_address;
+
+use crate::harness::*;
+
+#[track_caller]
+fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+}
+
+/// An application that has counted one record, and stopped.
+fn used_app() -> App {
+    let app = App::new(1);
+    app.send([("a", "")]);
+    app.drain(app.counting());
+    app
+}
+
+fn start_with(app: &App, change: impl FnOnce(&mut Config)) -> String {
+    let mut config = app.config();
+    change(&mut config);
+    refusal(RUNTIME.block_on(app.counting().start(config)))
+}
+
+#[test]
+fn an_unreachable_broker_ends_the_start() {
+    let address = free_address().unwrap().to_string();
+    let message = start_with(&App::new(1), |config| {
+        (config.brokers, config.connect_timeout) = (address.clone(), Duration::from_secs(2))
+    });
+    assert_says(&message, &["cannot reach Kafka at", &address, "Connection refused"]);
+}
+
+#[test]
+fn a_property_that_would_break_a_guarantee_or_does_not_exist_is_refused() {
+    let app = App::new(1);
+    for name in ["isolation.level", "topic.acks", "sasl.pasword"] {
+        let message = start_with(&app, |config| _ = config.kafka.set(name, "s3cret"));
+        assert!(message.contains(name) && !message.contains("s3cret"), "{message}");
+    }
+}
+
+#[test]
+fn a_missing_input_is_not_created() {
+    let app = App::new(1);
+    CLUSTER.delete_topics(&app.input).unwrap();
+    assert_says(&refusal(app.try_start(app.counting())), &[&app.input, "does not exist"]);
+}
+
+#[test]
+fn nothing_silent_a_topic_that_is_unfit_for_its_part_is_refused() {
+    for (suffix, partitions, settings, says) in [
+        ("changelog", 2, &[][..], "is not compacted"),
+        ("changelog", 2, &[("cleanup.policy", "compact,delete")], "before they expire"),
+        ("state-changelog", 2, &[("cleanup.policy", "compact,delete")], "could lose state"),
+        ("dlq", 1, &[], "fewer than the input"),
+        ("dlq", 2, &[("cleanup.policy", "compact")], "is compacted"),
+    ] {
+        let app = App::new(2);
+        let topic = if suffix == "dlq" { app.dlq.clone() } else { app.internal(suffix) };
+        CLUSTER.create_topic(&topic, partitions, settings).unwrap();
+        assert_says(&refusal(app.try_start(app.counting())), &[&topic, says, "Set its"]);
+    }
+}
+
+#[test]
+fn nothing_silent_input_lost_to_retention_stops_until_the_gap_is_accepted() {
+    let app = used_app();
+    app.send([("a", "lost"), ("a", "lost"), ("a", "kept")]);
+    let mut before = TopicPartitionList::new();
+    before.add_partition_offset(&app.input, 0, Offset::Offset(3)).unwrap();
+    RUNTIME.block_on(CLUSTER.admin.delete_records(&before, &AdminOptions::new())).unwrap();
+    assert_says(&refusal(app.try_start(app.counting())), &["now starts at offset 3", "stopped at 1", "--to-offset 3"]);
+
+    app.group().reset_to_earliest().unwrap();
+    app.drain(app.counting());
+    assert_eq!(values(&app.read(&app.output, 2)), ["1", "2"]);
+}
+
+#[test]
+fn nothing_silent_a_lost_changelog_stops_the_instance() {
+    for suffix in ["changelog", "state-changelog"] {
+        let app = used_app();
+        CLUSTER.delete_topics(&app.internal(suffix)).unwrap();
+        assert_says(
+            &refusal(app.try_start(app.counting())),
+            &[&app.internal(suffix), "has lost what this application stored"],
+        );
+    }
+}
+
+#[test]
+fn nothing_silent_a_recreated_input_stops_the_instance_running_or_not() {
+    let app = used_app();
+    let running = app.start(app.counting());
+    wait_for("readiness", || running.status().ready);
+    CLUSTER.delete_topics(&app.input).unwrap();
+    CLUSTER.create_topic(&app.input, 1, &[]).unwrap();
+    let sender = umavez_demo::kafka::Sender::new(&CLUSTER, &app.input).unwrap();
+    (0..3).for_each(|_| sender.send("a", "").unwrap());
+    sender.flush().unwrap();
+    assert_says(&refusal(Ok(running)), &[&app.input]);
+    assert_says(&refusal(app.try_start(app.counting())), &["was deleted and made again", "new application id"]);
+    assert_eq!(values(&app.read(&app.output, 1)), ["1"]);
+}
+
+#[test]
+fn nothing_silent_a_grown_input_stops_the_instance_running_or_not() {
+    let app = used_app();
+    let running = app.start(app.counting());
+    wait_for("readiness", || running.status().ready);
+    let more = [&app.input, &app.dlq].map(|topic| NewPartitions::new(topic, 2));
+    RUNTIME.block_on(CLUSTER.admin.create_partitions(&more, &AdminOptions::new())).unwrap();
+    eventually(|| CLUSTER.extents(&app.input).ok().filter(|extents| extents.len() == 2).ok_or(())).unwrap();
+    for started in [Ok(running), Err(())] {
+        let started = started.or_else(|()| app.try_start(app.counting()));
+        assert_says(&refusal(started), &["has 2 partitions", "new application id"]);
+    }
+}
+
+#[test]
+fn nothing_silent_state_from_other_topics_is_rebuilt_not_believed() {
+    let app = used_app();
+    // As on another cluster: the same names, and nothing behind them.
+    CLUSTER.delete_topics(&app.id).unwrap();
+    CLUSTER.create_topic(&app.input, 1, &[]).unwrap();
+    let sender = umavez_demo::kafka::Sender::new(&CLUSTER, &app.input).unwrap();
+    sender.send("a", "").and_then(|()| sender.flush()).unwrap();
+    app.drain(app.counting());
+    assert_eq!(values(&app.read(&app.output, 1)), ["1"]);
+}

@@ -1,0 +1,106 @@
+//! Slow calls, fences, and the offsets that a transaction commits.
+
+use crate::harness::*;
+
+#[test]
+fn no_waiting_a_call_that_hangs_for_three_transaction_timeouts_fences_nothing() {
+    let (app, calls) = (App::new(1), Calls::default());
+    let instance = app.start(app.calling(&calls));
+    app.send([("slow", "wait 33000"), ("slow", "behind")]);
+    let mut others = 0;
+    while instance.status().tally.written < others + 2 {
+        others += 1;
+        app.send([("other", &*format!("e{others}"))]);
+        app.read(&app.output, others as usize);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+    stop(instance);
+
+    let output = app.read(&app.output, 0);
+    let slow = values(&output).iter().position(|&value| value == "wait 33000").unwrap();
+    assert!(slow > 5, "only {slow} others were committed meanwhile");
+    assert_eq!(
+        (output[slow + 1].value.as_str(), output.len() as u64, calls.total() as u64),
+        ("behind", others + 2, others + 2)
+    );
+    // A fence would have left an aborted record, besides one marker for each transaction.
+    assert!(output.windows(2).all(|pair| pair[1].offset - pair[0].offset <= 2));
+}
+
+#[test]
+fn honest_offsets_reach_the_end_of_input_that_ends_in_a_marker_or_an_abort() {
+    let (app, calls) = (App::new(1), Calls::default());
+    let (writer, group) = (Rival::new(&format!("{}-writer", app.id)), app.group());
+    let instance = app.start(app.calling(&calls));
+    writer.write(&app.input, b"a", b"committed").commit();
+    wait_for("the offset after the marker", || group.positions().unwrap() == [(2, 2)]);
+    writer.write(&app.input, b"a", b"aborted").abort();
+    wait_for("the offset after the abort", || group.positions().unwrap() == [(4, 4)]);
+    wait_for("no lag in the status", || instance.status().lag == 0);
+    stop(instance);
+    assert_eq!((values(&app.read(&app.output, 1)), calls.total()), (vec!["committed"], 1));
+}
+
+#[test]
+fn one_owner_a_fenced_producer_commits_nothing_and_paid_once_its_answers_survive() {
+    let (app, calls) = (App::new(2), Calls::default());
+    let instance = app.start(app.calling(&calls));
+    app.send([("a", "before")]);
+    app.read(&app.output, 1);
+
+    let identity = std::fs::read_to_string(app.dir.path().join(&app.id).join("instance")).unwrap();
+    Rival::new(&format!("{}-{}", app.id, identity.split_whitespace().last().unwrap()));
+    app.send([("a", "fenced"), ("a", "wait 2000")]);
+    app.await_no_lag();
+    stop(instance);
+    assert_eq!((values(&app.read(&app.output, 3)), calls.total()), (vec!["before", "fenced", "wait 2000"], 3));
+}
+
+#[test]
+fn one_owner_partitions_are_handed_over_with_their_state() {
+    let app = App::new(4);
+    let keys: Vec<_> = (0..40).map(|key| key.to_string()).collect();
+    let round = || app.send(keys.iter().map(|key| (&**key, "")));
+    let first = app.start(app.counting());
+    round();
+    let mut config = app.config();
+    config.state_dir = app.dir.path().join("second");
+    let second = umavez_demo::RUNTIME.block_on(app.counting().start(config)).unwrap();
+    let mut rounds = 1;
+    wait_for("an even share", || {
+        round();
+        rounds += 1;
+        [&first, &second].iter().all(|instance| instance.status().ready && instance.status().partitions == 2)
+    });
+    round();
+    stop(first);
+    round();
+    app.await_no_lag();
+    stop(second);
+
+    let (output, expected) =
+        (app.read(&app.output, 40 * (rounds + 2)), (1..=rounds + 2).map(|count| count.to_string()));
+    for key in &keys {
+        assert!(
+            output.iter().filter(|row| row.key == *key).map(|row| row.value.clone()).eq(expected.clone()),
+            "key {key}"
+        );
+    }
+}
+
+#[test]
+fn paid_once_a_stop_lets_calls_finish_and_a_replay_makes_none() {
+    let (app, calls) = (App::new(2), Calls::default());
+    let instance = app.start(app.calling(&calls));
+    app.send([("a", "wait 1500"), ("a", "quick")]);
+    wait_for("both calls", || calls.total() == 2);
+    stop(instance);
+    assert_eq!(app.group().lag().unwrap(), 0);
+
+    app.group().reset_to_earliest().unwrap();
+    app.lose_disk();
+    app.drain(app.calling(&calls));
+    let output = app.read(&app.output, 4);
+    assert_eq!(values(&output), ["wait 1500", "quick", "wait 1500", "quick"]);
+    assert_eq!((output[3].header("umavez.generation"), calls.total()), ("1", 2));
+}

@@ -1,0 +1,145 @@
+//! A risk provider that is slow and flaky, and bills every score, even if the caller has gone.
+//!
+//! It ignores idempotency keys and gives a repeated call another score, so an audit can tell which
+//! answer a decision used.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::routing::{get, post, put};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+/// What one score costs, in centavos.
+pub const PRICE: usize = 5;
+
+/// How the provider behaves while it is up.
+#[derive(Clone, Copy, Debug, clap::Parser)]
+pub struct Behaviour {
+    /// The usual time to answer; each call takes half to one and a half times that
+    #[arg(long, default_value = "50ms", value_parser = humantime::parse_duration)]
+    pub latency: Duration,
+    /// The share of calls that take a second
+    #[arg(long, default_value_t = 0.01)]
+    pub slow: f64,
+    /// The share of calls answered with 503, and not billed
+    #[arg(long, default_value_t = 0.02)]
+    pub errors: f64,
+    /// The seed of latencies, errors and scores
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        <Self as clap::Parser>::parse_from([""])
+    }
+}
+
+/// The totals of the ledger.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bill {
+    /// Requests received.
+    pub calls: usize,
+    /// Scores given.
+    pub billed: usize,
+    /// Scores given for an event that already had one.
+    pub billed_again: usize,
+}
+
+struct Books {
+    behaviour: Behaviour,
+    random: fastrand::Rng,
+    is_down: bool,
+    scores: HashMap<String, Vec<f64>>,
+    bill: Bill,
+}
+
+/// A running provider. It serves until the program ends.
+#[derive(Clone)]
+pub struct Provider {
+    books: Arc<Mutex<Books>>,
+    address: SocketAddr,
+}
+
+impl Provider {
+    /// Serves `POST /score`, `GET /ledger`, and `PUT` and `DELETE /outage`.
+    pub fn start(address: SocketAddr, behaviour: Behaviour) -> anyhow::Result<Self> {
+        let listener = crate::RUNTIME
+            .block_on(tokio::net::TcpListener::bind(address))
+            .with_context(|| format!("cannot listen on {address}"))?;
+        let random = fastrand::Rng::with_seed(behaviour.seed);
+        let books = Books { behaviour, random, is_down: false, scores: HashMap::new(), bill: Bill::default() };
+        let provider = Self { books: Arc::new(Mutex::new(books)), address: listener.local_addr()? };
+        let outage = |is_down| async move |State(provider): State<Self>| provider.set_down(is_down);
+        let routes = axum::Router::new()
+            .route("/score", post(score))
+            .route("/ledger", get(async |State(provider): State<Self>| Json(provider.bill())))
+            .route("/outage", put(outage(true)).delete(outage(false)))
+            .with_state(provider.clone());
+        crate::RUNTIME.spawn(axum::serve(listener, routes).into_future());
+        Ok(provider)
+    }
+
+    fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Where to send purchases.
+    pub fn url(&self) -> String {
+        format!("http://{}/score", self.address)
+    }
+
+    /// While it is down, every call gets 503.
+    pub fn set_down(&self, is_down: bool) {
+        self.books().is_down = is_down;
+    }
+
+    /// The totals so far.
+    pub fn bill(&self) -> Bill {
+        self.books().bill
+    }
+
+    /// Every score that was billed, by event id.
+    pub fn ledger(&self) -> HashMap<String, Vec<f64>> {
+        self.books().scores.clone()
+    }
+}
+
+impl Books {
+    fn answer(&mut self, event_id: String) -> (Duration, Option<f64>) {
+        self.bill.calls += 1;
+        let is_slow = self.random.f64() < self.behaviour.slow;
+        let delay =
+            if is_slow { Duration::from_secs(1) } else { self.behaviour.latency.mul_f64(0.5 + self.random.f64()) };
+        if self.is_down || self.random.f64() < self.behaviour.errors {
+            return (delay, None);
+        }
+        // Most purchases look safe.
+        let score = (self.random.f64().powi(4) * 1000.0).round() / 10.0;
+        let scores = self.scores.entry(event_id).or_default();
+        self.bill.billed += 1;
+        self.bill.billed_again += usize::from(!scores.is_empty());
+        scores.push(score);
+        (delay, Some(score))
+    }
+}
+
+async fn score(
+    State(provider): State<Provider>,
+    headers: HeaderMap,
+    _purchase: bytes::Bytes,
+) -> Result<Json<Value>, StatusCode> {
+    let key = headers.get("idempotency-key").ok_or(StatusCode::BAD_REQUEST)?;
+    let event_id = percent_encoding::percent_decode(key.as_bytes()).decode_utf8_lossy().into_owned();
+    let (delay, score) = provider.books().answer(event_id);
+    tokio::time::sleep(delay).await;
+    Ok(Json(json!({ "score": score.ok_or(StatusCode::SERVICE_UNAVAILABLE)? })))
+}

@@ -1,0 +1,166 @@
+//! The story: healthy traffic, an outage, the redrive, a kill, a replay and the audit.
+
+mod view;
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{bail, ensure};
+use umavez_demo::audit::{Evidence, audit, event_id};
+use umavez_demo::kafka::{Cluster, Group, Reader, Sender};
+use umavez_demo::process::{Service, free_address, get, metric, topics_of};
+use umavez_demo::provider::{Behaviour, Provider};
+use umavez_demo::purchases::{Generator, Mix};
+use view::{Sample, View};
+
+const RATE: u32 = 500;
+const CALLS_AT_ONCE: usize = 64;
+
+/// The defaults of 30 s would be dull to watch.
+const REST: &str = "8s";
+
+const LONGEST_SCENE: Duration = Duration::from_secs(120);
+
+pub(crate) fn run(cluster: &Cluster, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
+    let id = format!("umavez-demo-{}", jiff::Timestamp::now().as_millisecond());
+    let told = tell(cluster, &id, is_interrupted);
+    told.and(cluster.delete_topics(&id))
+}
+
+fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
+    let (dir, topics) = (tempfile::tempdir()?, topics_of(id));
+    topics.iter().try_for_each(|topic| cluster.create_topic(topic, 8, &[]))?;
+    let [input, output, letters] = &topics;
+    let (provider, pages) = (Provider::start(([127, 0, 0, 1], 0).into(), Behaviour::default())?, free_address()?);
+    let program = std::env::current_exe()?.with_file_name("antifraude");
+    let mut service = Service::antifraude(&program, &cluster.brokers, id, &provider.url(), dir.path());
+    service.set("ANTIFRAUDE_LISTEN", pages.to_string()).set("ANTIFRAUDE_MAX_IN_FLIGHT", CALLS_AT_ONCE.to_string());
+    service.set("ANTIFRAUDE_BREAKER_REST", REST).set("ANTIFRAUDE_REDRIVE_DELAY", REST);
+
+    println!("{RATE} purchases a second, some sent twice and a few malformed. Metrics: http://{pages}/metrics");
+    println!("The breaker's rest and the redrive's delay are shortened to {REST}.\n");
+    let mut stage = Stage {
+        service,
+        provider,
+        pages,
+        group: Group::new(cluster, id, input)?,
+        output: Reader::new(cluster, output)?,
+        letters: Reader::new(cluster, letters)?,
+        decided: HashSet::new(),
+        decisions_seen: 0,
+        view: View::new(),
+        is_interrupted,
+    };
+    let mut generator = Generator::new(Sender::new(cluster, input)?, Mix::default());
+    stage.service.start()?;
+    stage.until("Starting antifraude", |sample, _| sample.is_ready)?;
+
+    let has_traffic = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        let traffic = scope.spawn(|| generator.send_steadily(RATE, u64::MAX, || has_traffic.load(Relaxed)));
+        let played = stage.under_traffic();
+        has_traffic.store(false, Relaxed);
+        played.and(traffic.join().unwrap_or_else(|_| bail!("the generator panicked")))
+    })?;
+    let events = generator.sent() as usize;
+    stage.until("Traffic ends, and the last purchases are decided", |sample, _| {
+        sample.lag == 0 && sample.decided >= events
+    })?;
+
+    stage.service.stop()?;
+    let billed_before = stage.provider.bill().billed;
+    stage.group.reset_to_earliest()?;
+    stage.service.start()?;
+    stage.until("Replay: offsets are reset to the start, and scores come from the cache", |sample, _| {
+        sample.lag == 0 && sample.decided >= 2 * events
+    })?;
+    stage.service.stop()?;
+    stage.view.close();
+
+    let report = audit(&Evidence {
+        input: Reader::new(cluster, input)?.rows()?,
+        output: stage.output.rows()?,
+        letters: stage.letters.rows()?,
+        ledger: &stage.provider.ledger(),
+        generations: 2,
+        repeats_allowed: 2 * CALLS_AT_ONCE,
+    });
+    view::print_audit(&report, stage.provider.bill(), billed_before);
+    ensure!(report.holds(), "the audit failed. The service's log:\n{}", stage.service.log());
+    Ok(())
+}
+
+struct Stage<'a> {
+    service: Service,
+    provider: Provider,
+    pages: SocketAddr,
+    group: Group<'a>,
+    output: Reader<'a>,
+    letters: Reader<'a>,
+    decided: HashSet<String>,
+    decisions_seen: usize,
+    view: View,
+    is_interrupted: &'a dyn Fn() -> bool,
+}
+
+impl Stage<'_> {
+    fn under_traffic(&mut self) -> anyhow::Result<()> {
+        let seconds = |seconds| move |_: &Sample, elapsed: Duration| elapsed.as_secs() >= seconds;
+        self.until("Healthy traffic: 1% of calls take a second, and 2% fail and are retried", seconds(12))?;
+        self.provider.set_down(true);
+        self.until("Outage: the breaker opens, and purchases go to the dead-letter topic", seconds(12))?;
+        self.provider.set_down(false);
+        self.until("The provider is back: a probe closes the breaker, and the letters are redriven", |sample, _| {
+            sample.letters_waiting == 0
+        })?;
+        self.until("Healthy again", seconds(4))?;
+        self.service.kill();
+        self.until("kill -9, with calls in flight", seconds(4))?;
+        self.service.start()?;
+        self.until("Restarted on the same disk: it catches up", |sample, elapsed| {
+            elapsed.as_secs() >= 6 && sample.lag < 2 * i64::from(RATE)
+        })
+    }
+
+    fn until(&mut self, scene: &str, is_over: impl Fn(&Sample, Duration) -> bool) -> anyhow::Result<()> {
+        let began = Instant::now();
+        self.view.begin(scene);
+        loop {
+            ensure!(!(self.is_interrupted)(), "interrupted");
+            ensure!(
+                began.elapsed() < LONGEST_SCENE,
+                "this step does not end. The service's log:\n{}",
+                self.service.log()
+            );
+            self.service.require_alive()?;
+            let sample = self.sample()?;
+            self.view.show(&sample);
+            if is_over(&sample, began.elapsed()) {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    }
+
+    fn sample(&mut self) -> anyhow::Result<Sample> {
+        let metrics = get(self.pages, "/metrics").ok().map(|(_, page)| page);
+        let (letters, decisions) = (self.letters.rows()?, self.output.rows()?);
+        let (transient, permanent): (Vec<_>, Vec<_>) =
+            letters.iter().partition(|letter| letter.header("umavez.error.class") == "transient");
+        self.decided.extend(decisions[self.decisions_seen..].iter().filter_map(event_id));
+        self.decisions_seen = decisions.len();
+        let waiting: HashSet<_> =
+            transient.into_iter().filter_map(event_id).filter(|id| !self.decided.contains(id)).collect();
+        Ok(Sample {
+            is_ready: metrics.as_ref().is_some_and(|page| metric(page, "umavez_ready") > 0.0),
+            is_breaker_open: metrics.map(|page| metric(&page, "umavez_breaker_open") > 0.0),
+            lag: self.group.lag()?,
+            decided: decisions.len(),
+            letters_waiting: waiting.len(),
+            letters_parked: permanent.len(),
+            bill: self.provider.bill(),
+        })
+    }
+}
