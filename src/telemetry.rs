@@ -108,6 +108,10 @@ impl CallMetrics {
     }
 }
 
+pub(crate) fn journal_records() -> Counter {
+    counter!("umavez_journal_records_total")
+}
+
 pub(crate) fn publish(status: &crate::Status) {
     metrics::gauge!("umavez_ready").set(u8::from(status.ready));
     metrics::gauge!("umavez_partitions").set(status.partitions as f64);

@@ -1,12 +1,23 @@
 //! Carries questions from tasks to their guards, and answers back to the store and the journal.
 
+use super::seats::Seat;
 use super::{Effect, Engine};
 use crate::error::Error;
 use crate::guard::{Action, CallError, Dispatcher, Response, Ticket};
 use crate::ids::{Offset, TaskId};
 use crate::store::format;
-use crate::task::unstorable;
+use crate::task::{Task, unstorable};
 use crate::time::{Now, millis};
+
+/// Must follow every run of a task's steps before the next event. An answer that came in between
+/// would find nobody waiting, and the question would then buy it again.
+pub(super) fn pass_questions_on(seat: &mut Seat, dispatchers: &mut [Dispatcher]) {
+    let is_leaving = seat.is_leaving;
+    let questions = seat.task_mut().into_iter().flat_map(Task::poll_questions);
+    for (question, waiter, lane) in questions.filter(|_| !is_leaving) {
+        dispatchers[question.external.0].ask(question, waiter, lane);
+    }
+}
 
 impl Engine {
     pub(super) fn handle_response(&mut self, ticket: &Ticket, response: Response, now: Now) -> Result<(), Error> {
@@ -15,10 +26,11 @@ impl Engine {
             Response::Answer(answer) => {
                 let (task, key) = (ticket.subject.task, ticket.subject.key.clone());
                 let answer = format::with_deadline(&answer, now.unix_ms.saturating_add(millis(service.guard.expiry)));
-                dispatcher.handle_answer(ticket, now.instant);
+                let was_awaited = dispatcher.handle_answer(ticket, now.instant);
                 self.journal.add(task, &key, &answer);
                 if let Some(seat) = self.seats.0.get_mut(&task) {
                     match seat.task_mut() {
+                        Some(task) if was_awaited => task.keep_first_answer(key, answer),
                         Some(task) => task.keep_answer(key, answer, now.unix_ms)?,
                         None => seat.strays.push((key, answer)),
                     }
@@ -62,13 +74,7 @@ impl Engine {
     fn exchange(&mut self, now: Now) -> Result<(), Error> {
         let mut told_any = true;
         while std::mem::take(&mut told_any) {
-            for seat in self.seats.0.values_mut() {
-                let is_leaving = seat.is_leaving;
-                let questions = seat.task_mut().into_iter().flat_map(|task| task.poll_questions());
-                for (question, waiter, lane) in questions.filter(|_| !is_leaving) {
-                    self.dispatchers[question.external.0].ask(question, waiter, lane);
-                }
-            }
+            self.seats.0.values_mut().for_each(|seat| pass_questions_on(seat, &mut self.dispatchers));
             for dispatcher in &mut self.dispatchers {
                 dispatcher.advance(self.journal.has_room(), now.instant);
                 while let Some(action) = dispatcher.poll_action() {
@@ -90,6 +96,14 @@ impl Engine {
 
     fn dispatchers_of(&self, task: TaskId) -> impl Iterator<Item = &Dispatcher> {
         self.plan.streams[task.stream].externals.iter().map(|external| &self.dispatchers[external.0])
+    }
+
+    /// How many answers a task's input may make it wait for. Never none, so that records which need
+    /// no call flow while other partitions keep the provider busy.
+    pub(super) fn most_awaited(&self, id: TaskId) -> usize {
+        let appetite = self.dispatchers_of(id).map(Dispatcher::appetite).min().unwrap_or(0);
+        let awaited = self.seats.0.get(&id).and_then(Seat::task).map_or(0, Task::awaited_answers);
+        (awaited + appetite).max(1)
     }
 
     /// The task with the letter that has been due longest, so each probe is another letter.

@@ -42,8 +42,8 @@ pub(crate) enum Event {
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),
-    /// The offset of a source's log is no longer there.
-    OutOfRange,
+    /// The tasks may no longer match Kafka: a position left its log, or others owned them meanwhile.
+    Doubt,
     Responded(Ticket, Response),
     /// The record's offset, or `None` if it must be sent again.
     Journalled(usize, Option<Offset>),

@@ -16,7 +16,7 @@ use crate::store::format::{self, FormatError};
 use crate::store::{Key, Value};
 
 /// Each partition written is a request to the broker, so answers this close together share one.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(8);
 
 /// A journal record is a list of these.
 #[derive(Serialize, Deserialize)]
@@ -58,6 +58,7 @@ pub(super) struct Journal {
     most_unacknowledged: usize,
     serial: usize,
     next_send: Instant,
+    records: metrics::Counter,
 }
 
 impl Journal {
@@ -71,6 +72,7 @@ impl Journal {
             most_unacknowledged: slots,
             serial: 0,
             next_send: now,
+            records: crate::telemetry::journal_records(),
         }
     }
 
@@ -103,6 +105,7 @@ impl Journal {
                 writes.push(JournalWrite { serial: self.serial, task, bytes, answers: chunk.len() });
             }
         }
+        self.records.increment(writes.len() as u64);
         self.sent.extend(writes.iter().map(|write| (write.serial, write.clone())));
         writes
     }

@@ -77,7 +77,7 @@ impl Engine {
             Event::Lost => self.lose_all(),
             Event::ProducerReady => self.producer_ready(),
             Event::Restored(restored) => self.activate(restored, now)?,
-            Event::OutOfRange => self.recover(now.instant),
+            Event::Doubt => self.recover(now.instant),
             Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
             Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
             Event::CommitEnded(end) => self.handle_commit_end(end, now),
@@ -97,14 +97,20 @@ impl Engine {
             return Ok(false);
         }
         let room = self.room();
+        let most_awaited = if source == Source::Input { self.most_awaited(id) } else { usize::MAX };
         let Some(task) = self.seats.task_mut(id) else { return Ok(false) };
         let full = task.filling_bytes() + room;
         let mut taken = 0;
-        while taken < QUANTUM && task.has_room(source, share) && task.filling_bytes() < full {
+        while taken < QUANTUM
+            && task.has_room(source, share)
+            && task.filling_bytes() < full
+            && task.awaited_answers() < most_awaited
+        {
             let Some(fetched) = feed.next() else { break };
             task.handle_fetched(source, fetched, now.unix_ms)?;
             taken += 1;
         }
+        self.seats.0.get_mut(&id).into_iter().for_each(|seat| calls::pass_questions_on(seat, &mut self.dispatchers));
         Ok(taken > 0)
     }
 

@@ -101,9 +101,11 @@ impl Dispatcher {
     }
 
     /// An answer settles its question even after its attempt timed out: it has been paid for.
-    pub(crate) fn handle_answer(&mut self, ticket: &Ticket, now: Instant) {
+    /// True if any record was waiting for it.
+    pub(crate) fn handle_answer(&mut self, ticket: &Ticket, now: Instant) -> bool {
         self.metrics.answered.increment(1);
-        let Some(ask) = self.asks.swap_remove(&ticket.subject) else { return };
+        let Some(ask) = self.asks.swap_remove(&ticket.subject) else { return false };
+        let was_awaited = !ask.waiters.is_empty();
         match ask.phase {
             Phase::Queued => self.queues[ask.lane as usize].retain(|queued| *queued != ticket.subject),
             Phase::Pausing { timer } => drop(self.timers.remove(&timer)),
@@ -116,6 +118,7 @@ impl Dispatcher {
             }
         }
         self.tell(&ticket.subject, ask, None);
+        was_awaited
     }
 
     pub(crate) fn handle_error(&mut self, ticket: &Ticket, error: CallError, now: Instant) {
@@ -280,6 +283,15 @@ impl Dispatcher {
         let gates = [self.health.letters_rest_until(), Some(self.throttled_until)];
         let timer = self.timers.first_key_value().map(|(timer, _)| timer.0);
         gates.into_iter().flatten().filter(|&opens| opens > now).chain(timer).min()
+    }
+
+    /// How many fresh questions to take now.
+    ///
+    /// The queue is refilled in bursts. Each then comes from one partition, so its answers share
+    /// journal records, and few records sit in memory without a call.
+    pub(crate) fn appetite(&self) -> usize {
+        let burst = self.guard.max_in_flight.max(32);
+        if self.queues[Lane::Fresh as usize].len() < burst { burst } else { 0 }
     }
 
     /// Whether a letter's call would start at once, without making a fresh record wait.

@@ -6,8 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
 use tokio::sync::mpsc;
 
-use super::Inbox;
-use crate::engine::Event;
+use super::{Inbox, Mail};
 use crate::guard::{Attempt, CallError, Response, Ticket};
 
 type Launch = (Attempt, AbortRegistration);
@@ -22,10 +21,18 @@ pub(super) struct Caller {
 impl Caller {
     pub(super) fn new(runtime: &tokio::runtime::Handle, inbox: Inbox) -> Self {
         let (launches, mut received) = mpsc::unbounded_channel::<Vec<Launch>>();
+        let (respond, mut responses) = mpsc::unbounded_channel();
+        // Responses that are ready together wake the engine once.
+        runtime.spawn(async move {
+            let mut ready = Vec::new();
+            while responses.recv_many(&mut ready, usize::MAX).await > 0 {
+                inbox.send(Mail::Responses(std::mem::take(&mut ready)));
+            }
+        });
         runtime.spawn(async move {
             while let Some(batch) = received.recv().await {
                 for (attempt, abort) in batch {
-                    tokio::spawn(Abortable::new(run(attempt, inbox.clone()), abort));
+                    tokio::spawn(Abortable::new(run(attempt, respond.clone()), abort));
                 }
             }
         });
@@ -58,7 +65,7 @@ impl Drop for Caller {
     }
 }
 
-async fn run(Attempt { ticket, future }: Attempt, inbox: Inbox) {
+async fn run(Attempt { ticket, future }: Attempt, respond: mpsc::UnboundedSender<(Ticket, Response)>) {
     let panicked = |_| Response::Error(CallError::permanent("the call panicked; standard error says where"));
-    inbox.report(Event::Responded(ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
+    _ = respond.send((ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
 }

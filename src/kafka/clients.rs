@@ -128,7 +128,13 @@ impl Clients {
             ("group.protocol", "classic"),
             ("partition.assignment.strategy", "cooperative-sticky"),
         ];
-        self.settings(&[("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "500")], &[CONSUMER, &group])
+        let tuning = [
+            ("session.timeout.ms", "10000"),
+            ("heartbeat.interval.ms", "500"),
+            // How soon it notices that the input has grown, which moves keys away from their state.
+            ("topic.metadata.refresh.interval.ms", "5000"),
+        ];
+        self.settings(&tuning, &[CONSUMER, &group])
     }
 
     /// Reads partitions that it is given by hand, and never joins the group.
@@ -138,8 +144,9 @@ impl Clients {
             ("fetch.wait.max.ms", "20"),
             ("fetch.queue.backoff.ms", "5"),
             ("fetch.error.backoff.ms", "100"),
-            // Both are for each partition.
+            // These three are for each partition. The first counts only values, so the second is needed.
             ("queued.max.messages.kbytes", "1024"),
+            ("queued.min.messages", "6000"),
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.max.bytes", "8388608"),
         ];

@@ -21,7 +21,8 @@ use crate::topology::{Facts, Plan, Role};
 pub(super) enum Order {
     /// With the latest that is known of the topics.
     Renew(Facts),
-    Commit(Batch),
+    /// With the member id under which its tasks were restored.
+    Commit(Batch, Arc<str>),
 }
 
 /// Learns where the last record of each changelog landed.
@@ -90,8 +91,8 @@ impl Committer {
                 self.renew();
                 self.inbox.report(Event::ProducerReady);
             }
-            Order::Commit(batch) => {
-                let (end, may_have_retried) = self.commit(&batch);
+            Order::Commit(batch, member_id) => {
+                let (end, may_have_retried) = self.commit(&batch, &member_id);
                 let goes_on = !matches!(end, CommitEnd::Failed);
                 self.inbox.report(Event::CommitEnded(end));
                 // librdkafka repeats EndTxn in silence, and the first copy, if only delayed, would end
@@ -134,18 +135,15 @@ impl Committer {
     }
 
     /// Also says whether the transaction's end took long enough to hide a retry.
-    fn commit(&self, batch: &Batch) -> (CommitEnd, bool) {
+    fn commit(&self, batch: &Batch, member_id: &str) -> (CommitEnd, bool) {
         let Some(writer) = &self.writer else { return (CommitEnd::Failed, false) };
         let producer = writer.producer();
-        let written = self.write(writer, batch);
+        let written = self.write(writer, batch, member_id);
         let ending = Instant::now();
         let end = match written.and_then(|()| producer.commit_transaction(TRANSACTION_TIMEOUT)) {
             Ok(()) => CommitEnd::Committed(std::mem::take(&mut producer.context().ends())),
             Err(error) => {
-                let is_stale = matches!(
-                    code_of(&error),
-                    Some(Code::IllegalGeneration | Code::UnknownMemberId | Code::RebalanceInProgress)
-                );
+                let is_stale = matches!(code_of(&error), Some(Code::IllegalGeneration | Code::RebalanceInProgress));
                 // Where this fails, the next producer ends the transaction, only more slowly.
                 if producer.abort_transaction(Duration::from_secs(1)).is_ok() && is_stale {
                     CommitEnd::Refused
@@ -159,7 +157,7 @@ impl Committer {
         (end, ending.elapsed() >= SHORTEST_RETRY)
     }
 
-    fn write(&self, writer: &Writer<Context>, batch: &Batch) -> KafkaResult<()> {
+    fn write(&self, writer: &Writer<Context>, batch: &Batch, member_id: &str) -> KafkaResult<()> {
         let producer = writer.producer();
         producer.begin_transaction()?;
         *producer.context().ends() = vec![[None; 2]; batch.len()];
@@ -177,7 +175,7 @@ impl Committer {
         }
         writer.flush(TRANSACTION_TIMEOUT)?;
         // Taken last, since a rebalance makes it stale.
-        let proof = self.member.proof().ok_or(KafkaError::Global(Code::AssignmentLost))?;
+        let proof = self.member.proof(member_id).ok_or(KafkaError::Global(Code::AssignmentLost))?;
         producer.send_offsets_to_transaction(&offsets, &proof, TRANSACTION_TIMEOUT)
     }
 }

@@ -40,6 +40,7 @@ pub(super) struct Driver {
     facts: Facts,
     engine: Engine,
     member: Arc<Member>,
+    member_id: Arc<str>,
     fetcher: Fetcher<(TaskId, Source)>,
     journal: Option<JournalWriter>,
     caller: Caller,
@@ -82,6 +83,7 @@ impl Driver {
             restore: Cancel::default(),
             deadline: None,
             failure: None,
+            member_id: Arc::default(),
             turn: 0,
             plan,
             facts,
@@ -156,19 +158,29 @@ impl Driver {
     fn open(&mut self, mail: Mail, now: Now) {
         match mail {
             Mail::Fetched => {}
+            Mail::Membership(id) => {
+                let before = std::mem::replace(&mut self.member_id, id.into());
+                if !before.is_empty() && before != self.member_id {
+                    self.open(Mail::Event(Event::Doubt), now);
+                }
+            }
             Mail::Failed(error) => self.fail(error),
             Mail::Stop => {
                 tracing::info!("stopping");
                 self.deadline.get_or_insert(now.instant + self.plan.config.shutdown_timeout);
                 self.engine.stop();
             }
+            Mail::Responses(responses) => {
+                for (ticket, response) in responses {
+                    self.caller.note_ended(&ticket);
+                    self.open(Mail::Event(Event::Responded(ticket, response)), now);
+                }
+            }
             Mail::Event(event) => {
-                match &event {
-                    Event::Responded(ticket, _) => self.caller.note_ended(ticket),
-                    Event::Restored(restored) => {
-                        restored.iter().take(1).for_each(|latest| self.facts = latest.facts.clone())
-                    }
-                    _ => {}
+                if let Event::Restored(restored) = &event
+                    && let Some(latest) = restored.first()
+                {
+                    self.facts = latest.facts.clone();
                 }
                 self.engine.handle(event, now).unwrap_or_else(|error| self.fail(error));
             }
@@ -207,7 +219,7 @@ impl Driver {
                     }
                 }
                 if reading.check()?.is_some() {
-                    return self.engine.handle(Event::OutOfRange, now).map(|()| true);
+                    return self.engine.handle(Event::Doubt, now).map(|()| true);
                 }
             }
         }
@@ -218,7 +230,7 @@ impl Driver {
         while let Some(effect) = self.engine.poll_effect() {
             match effect {
                 Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
-                Effect::Commit(batch) => self.committer.order(Order::Commit(batch)),
+                Effect::Commit(batch) => self.committer.order(Order::Commit(batch, self.member_id.clone())),
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();
                     self.restorer.order((tasks, self.restore.clone()));

@@ -10,9 +10,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMe
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaRespErr;
 
-use super::Inbox;
 use super::clients::{self, Clients, Logger, logs_through_logger};
+use super::native::member_id;
 use super::patience::{Cancel, hopeless};
+use super::{Inbox, Mail};
 use crate::engine::Event;
 use crate::error::Error;
 use crate::ids::{Partition, TaskId};
@@ -39,6 +40,7 @@ impl ConsumerContext for Context {
         };
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
         let partitions: Vec<_> = tasks.iter().map(|task| task.partition.0).collect();
+        self.inbox.send(Mail::Membership(member_id(consumer.client())));
         if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
             tracing::info!(?partitions, "assigned");
             self.inbox.report(Event::Assigned(tasks));
@@ -108,8 +110,12 @@ impl Member {
     }
 
     /// What lets the broker refuse a former owner's commit. `None` once the partitions are lost.
-    pub(super) fn proof(&self) -> Option<ConsumerGroupMetadata> {
-        self.0.group_metadata().filter(|_| !self.0.assignment_lost())
+    ///
+    /// A member evicted in mid-rebalance rejoins under a new id and is never told of a loss, and the
+    /// broker does not check who owns a partition. So work counts only under the id it was done with.
+    pub(super) fn proof(&self, done_as: &str) -> Option<ConsumerGroupMetadata> {
+        let is_current = || !done_as.is_empty() && !self.0.assignment_lost() && member_id(self.0.client()) == done_as;
+        self.0.group_metadata().filter(|_| is_current())
     }
 
     pub(super) fn release(&self) {

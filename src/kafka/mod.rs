@@ -25,11 +25,15 @@ pub use instance::{Instance, Monitor, termination};
 
 use crate::engine::Event;
 use crate::error::Error;
+use crate::guard::{Response, Ticket};
 
 enum Mail {
     Event(Event),
+    Responses(Vec<(Ticket, Response)>),
     /// A partition's queue has records.
     Fetched,
+    /// The member's id, ahead of each rebalance that it reports.
+    Membership(String),
     Stop,
     Failed(Error),
 }

@@ -6,8 +6,8 @@
 use std::time::SystemTime;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DB, DBCompressionType, Options, ReadOptions,
-    WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DB, DBCompactionStyle, DBCompressionType,
+    Options, ReadOptions, WriteBatch, WriteOptions,
 };
 use smallvec::SmallVec;
 
@@ -36,13 +36,15 @@ impl Rocks {
         table.set_partition_filters(true);
         table.set_cache_index_and_filter_blocks(true);
         table.set_pin_top_level_index_and_filter(true);
-        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_block_based_table_factory(&table);
         options.set_write_buffer_size(memory / 3);
         options.set_compression_type(DBCompressionType::Lz4);
+        // Ids come in no order, and levelled compaction would rewrite a whole level for every few saves.
+        options.set_compaction_style(DBCompactionStyle::Universal);
+        options.set_level_zero_file_num_compaction_trigger(6);
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);

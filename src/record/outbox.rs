@@ -67,6 +67,10 @@ impl Outbox {
         self.bytes.len() + self.entries.len() * size_of::<Entry>()
     }
 
+    pub(crate) fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.bytes.clear();

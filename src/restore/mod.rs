@@ -18,6 +18,10 @@ use crate::store::{Loader, Log, Positions, Space, Storage};
 use crate::task::Restored;
 use crate::topology::{Facts, Plan};
 
+/// How many journal records are read where the checkpoint has no place in it: either topic was lost
+/// then. That holds what can be uncommitted, where the whole journal could exceed any memory.
+const JOURNAL_TAIL: i64 = 1000;
+
 pub(crate) type Place = (TopicId, Partition);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -179,13 +183,14 @@ impl Job<'_> {
         for (index, Restored { task, checkpoint, .. }) in restored.iter_mut().enumerate() {
             let Some(topic) = self.plan.streams[task.stream].journal else { continue };
             let (id, extent) = (self.facts[topic].id, self.extent(topic, *task));
+            let tail = Offset(extent.end.0 - JOURNAL_TAIL);
             let known = checkpoint
                 .journal
                 .replace((id, extent.end))
                 .filter(|&(known, offset)| known == id && offset <= extent.end);
             spans.push((
                 (topic, task.partition),
-                known.map_or(extent.start, |(_, offset)| offset.max(extent.start))..extent.end,
+                known.map_or(tail, |(_, offset)| offset).max(extent.start)..extent.end,
             ));
             owners.push(index);
         }

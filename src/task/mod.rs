@@ -10,6 +10,7 @@ mod seal;
 mod settle;
 mod waitlist;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use checkpoint::{Checkpoint, Mark, Stamp};
@@ -64,11 +65,12 @@ pub(crate) struct Task {
     spare: Progress,
     letter_headers: HeaderBuf,
     letters: Alarms,
+    /// Letters whose record a replay is to decide, by input offset and then their own. They stay
+    /// unfinished until it has, since an operator may yet move the replay past them.
+    replayed_letters: BTreeSet<(Offset, Offset)>,
     waiting_in_place: Alarms,
     questions: Vec<(Question, Slot, Lane)>,
     awaited_answers: usize,
-    /// Enough to keep every call slot busy from this task alone.
-    most_awaited: usize,
     has_changed: bool,
     must_commit_first: bool,
 }
@@ -82,7 +84,6 @@ impl Task {
     ) -> Result<Self, Error> {
         let Restored { task: id, facts, checkpoint, has_moved, positions, answers } = restored;
         let stream = &plan.streams[id.stream];
-        let slots: usize = stream.externals.iter().map(|id| plan.externals[id.0].guard.max_in_flight).sum();
         let mut task = Self {
             id,
             positions,
@@ -102,10 +103,10 @@ impl Task {
             spare: Progress::default(),
             letter_headers: HeaderBuf::default(),
             letters: Alarms::default(),
+            replayed_letters: BTreeSet::new(),
             waiting_in_place: Alarms::default(),
             questions: Vec::new(),
             awaited_answers: 0,
-            most_awaited: slots + slots / 2 + 64,
             has_changed: has_moved,
             must_commit_first: has_moved,
             plan,
@@ -118,9 +119,9 @@ impl Task {
 
     /// The admission bound. One record always fits, whatever its size.
     pub(crate) fn has_room(&self, source: Source, most_bytes: usize) -> bool {
-        let load = self.waitlist.load(source);
-        let calls_have_room = source == Source::DeadLetters || self.awaited_answers < self.most_awaited;
-        !self.must_commit_first && load.records < MOST_UNFINISHED && load.bytes < most_bytes && calls_have_room
+        !self.must_commit_first
+            && self.trackers[source as usize].held() < MOST_UNFINISHED
+            && self.waitlist.load(source).bytes < most_bytes
     }
 
     pub(crate) fn handle_fetched(&mut self, source: Source, fetched: Fetched<'_>, unix_ms: i64) -> Result<(), Error> {
@@ -153,7 +154,8 @@ impl Task {
             return Ok(());
         }
         self.trackers[Source::Input as usize].hold(record.offset);
-        let slot = self.waitlist.insert(OwnedRecord::new(record), trip, std::mem::take(&mut self.spare));
+        let progress = std::mem::replace(&mut self.spare, self.waitlist.spare());
+        let slot = self.waitlist.insert(OwnedRecord::new(record), trip, progress);
         self.waitlist.line_up(slot);
         self.collect_questions(slot);
         Ok(())
@@ -172,15 +174,15 @@ impl Task {
             return Err(Error::Unsafe(format!("a later release wrote the dead letter in {place}. Run that release.")));
         }
         self.has_changed = true;
-        let opened = sender.open(letter, &mut self.letter_headers);
-        if let Some((record, trip)) =
-            opened.filter(|(record, trip)| !self.checkpoint.is_replayed(trip.generation, record.offset))
-        {
-            self.trackers[Source::DeadLetters as usize].hold(letter.offset);
-            let slot = self.waitlist.insert(OwnedRecord::new(record), trip, Progress::default());
-            let written = letter.timestamp.map_or(unix_ms, |written| written.min(unix_ms));
-            self.letters.set(written.saturating_add(millis(self.plan.config.redrive.wait_after(trip.redrives))), slot);
+        let Some((record, trip)) = sender.open(letter, &mut self.letter_headers) else { return Ok(()) };
+        self.trackers[Source::DeadLetters as usize].hold(letter.offset);
+        if self.checkpoint.is_replayed(trip.generation, record.offset) {
+            self.replayed_letters.insert((record.offset, letter.offset));
+            return Ok(());
         }
+        let slot = self.waitlist.insert(OwnedRecord::new(record), trip, Progress::default());
+        let written = letter.timestamp.map_or(unix_ms, |written| written.min(unix_ms));
+        self.letters.set(written.saturating_add(millis(self.plan.config.redrive.wait_after(trip.redrives))), slot);
         Ok(())
     }
 
@@ -218,10 +220,15 @@ impl Task {
     /// The first answer stays.
     pub(crate) fn keep_answer(&mut self, key: Key, answer: Value, unix_ms: i64) -> Result<(), Error> {
         if self.bench.cache.get_unexpired(&key, unix_ms)?.is_none() {
-            self.bench.cache.put(key, answer);
-            self.has_changed = true;
+            self.keep_first_answer(key, answer);
         }
         Ok(())
+    }
+
+    /// For an answer that a record still waits for, which the store therefore lacks.
+    pub(crate) fn keep_first_answer(&mut self, key: Key, answer: Value) {
+        self.bench.cache.put(key, answer);
+        self.has_changed = true;
     }
 
     /// Every answer that this instance journalled below `end` has been kept by now.
@@ -291,6 +298,10 @@ impl Task {
 
     pub(crate) fn poll_questions(&mut self) -> impl Iterator<Item = (Question, Slot, Lane)> {
         self.questions.drain(..)
+    }
+
+    pub(crate) fn awaited_answers(&self) -> usize {
+        self.awaited_answers
     }
 
     pub(crate) fn unfinished(&self, source: Source) -> usize {

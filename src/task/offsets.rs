@@ -48,6 +48,14 @@ impl Tracker {
         self.unfinished.remove(&offset);
     }
 
+    pub(super) fn held(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    pub(super) fn first_unfinished(&self) -> Offset {
+        *self.unfinished.first().or(self.to_redo.front()).unwrap_or(&self.read_to)
+    }
+
     pub(super) fn read_to(&self) -> Offset {
         self.read_to
     }

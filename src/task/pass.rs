@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::claims::{Claims, Ruling};
 use super::{Cause, Failure};
@@ -55,7 +56,7 @@ pub(crate) enum Skip {
 /// What a pass has done so far.
 #[derive(Default)]
 pub(super) struct Progress {
-    pub(super) parked: Vec<Parked>,
+    pub(super) parked: SmallVec<[Parked; 1]>,
     /// Only the values; the rest is added when the record is settled.
     pub(super) outputs: Outbox,
     pub(super) writes: Vec<(Key, Value)>,

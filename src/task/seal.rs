@@ -37,6 +37,10 @@ impl Task {
     pub(crate) fn seal(&mut self, unix_ms: i64) -> TaskBatch {
         self.has_changed = false;
         self.checkpoint.sequence += 1;
+        let offset = self.trackers[Source::Input as usize].first_unfinished();
+        for (_, letter) in self.replayed_letters.extract_if(..(offset, Offset(0)), |_| true) {
+            self.trackers[Source::DeadLetters as usize].finish(letter);
+        }
         for (mark, tracker) in self.checkpoint.sources.iter_mut().zip(&self.trackers) {
             *mark = tracker.mark(mark.topic);
         }
@@ -55,7 +59,7 @@ impl Task {
             task: self.id,
             outputs: self.filling.outputs.take(),
             logs,
-            offset: self.checkpoint.sources[Source::Input as usize].first_unfinished(),
+            offset,
             stamp: Stamp { sequence: self.checkpoint.sequence, began: self.checkpoint.began },
             tally: std::mem::take(&mut self.filling.tally),
             last_failure: self.filling.last_failure.take(),

@@ -11,6 +11,9 @@ use crate::ids::Source;
 use crate::record::OwnedRecord;
 use crate::store::Key;
 
+const MOST_SPARES: usize = 256;
+const LARGEST_SPARE: usize = 1024;
+
 /// Names an unfinished record within its task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot(usize);
@@ -46,6 +49,8 @@ pub(super) struct Waitlist {
     last_of_key: foldhash::HashMap<Key, Slot>,
     /// Indexed by source.
     loads: [Load; 2],
+    /// Of removed records, for their allocations.
+    spares: Vec<Progress>,
 }
 
 impl Waitlist {
@@ -89,7 +94,14 @@ impl Waitlist {
             (None, Some(key)) => drop(self.last_of_key.remove(key)),
             (None, None) => {}
         }
+        if self.spares.len() < MOST_SPARES && gone.progress.outputs.capacity() <= LARGEST_SPARE {
+            self.spares.push(gone.progress);
+        }
         gone.next_of_key
+    }
+
+    pub(super) fn spare(&mut self) -> Progress {
+        self.spares.pop().unwrap_or_default()
     }
 
     pub(super) fn get_mut(&mut self, slot: Slot) -> &mut Unfinished {

@@ -134,7 +134,7 @@ impl World {
         for (&(task, source), position) in &mut process.positions {
             let log = self.cluster.log((self.plan.streams[task.stream].source(source), task.partition));
             if *position < log.extent().start {
-                process.engine.handle(Event::OutOfRange, now)?;
+                process.engine.handle(Event::Doubt, now)?;
                 moved = true;
                 break;
             }

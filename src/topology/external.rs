@@ -37,7 +37,11 @@ impl<Request: Send + 'static, Answer: Serialize + DeserializeOwned> External<Req
             service: Arc::new(Service { store: StoreName::new(Kind::Answer, name), guard }),
             attempt: Arc::new(move |request, context| {
                 let call = call.clone();
-                Box::pin(async move { Response::of(call(request, context).await) })
+                // A call's future is often large. Boxed apart, it is made and freed where it runs.
+                Box::pin(async move {
+                    let attempt = Box::pin(call(request, context));
+                    Response::of(attempt.await)
+                })
             }),
             answer: PhantomData,
         }

@@ -138,6 +138,15 @@ fn paid_once_concurrent_askers_share_a_call() {
 }
 
 #[test]
+fn paid_once_an_asker_that_is_read_just_before_the_answer_comes_shares_it() {
+    let mut job = calls_without_dedup();
+    job.reply("e1", [score().after(millis(0))]);
+    (0..5000).for_each(|_| job.send("a", "e1"));
+    job.run_until_idle();
+    assert_eq!((job.output().len(), job.calls("e1")), (5000, 1));
+}
+
+#[test]
 fn no_decision_without_its_answer_which_never_changes_until_it_expires() {
     let mut job = calls_without_dedup();
     job.reply("e1", [Reply::answer(1u8), Reply::answer(2u8)]);

@@ -74,6 +74,21 @@ fn a_replay_that_is_skipped_past_covers_only_what_it_read() {
 }
 
 #[test]
+fn a_replay_that_is_given_up_leaves_the_letters_that_it_never_reached() {
+    let mut job = job_with(Guard { max_in_flight: 1, ..Guard::default() }, Setup::default());
+    job.reply_to_all(|_| Reply::error(CallError::permanent("422")));
+    send_many(&mut job, "refused", 200);
+    job.reply("late", [Reply::error(CallError::unavailable("401")), score()]);
+    job.send("a", "late");
+    job.run_until_idle();
+    job.reset_offsets(0);
+    job.advance(millis(200));
+    job.reset_offsets(201);
+    job.advance(seconds(3600));
+    assert_eq!(texts(&job.output()), ["late=7"]);
+}
+
+#[test]
 fn a_replay_over_own_stores_stops_unless_they_are_to_be_kept() {
     for keeps in [false, true] {
         let mut setup = Setup::default();

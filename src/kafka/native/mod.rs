@@ -3,7 +3,7 @@
 //! - Reading and writing here cost about 1 µs a record less than the safe calls.
 //! - The safe `flush` sleeps 100 ms whenever a record is in flight.
 //! - The safe headers panic on a name that is not UTF-8.
-//! - No safe call gives a topic's id.
+//! - No safe call gives a topic's id, or a member's.
 
 #![allow(unsafe_code)]
 
@@ -11,12 +11,28 @@ mod describe;
 mod queue;
 mod writer;
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
+
+use rdkafka::{ClientContext, bindings as sys, client::Client};
 
 pub(super) use describe::{Description, describe_topics};
 pub(super) use queue::Queue;
 use rdkafka::error::KafkaResult;
 pub(super) use writer::Writer;
+
+/// Empty while the consumer is not in its group.
+pub(super) fn member_id<C: ClientContext>(client: &Client<C>) -> String {
+    // SAFETY: the client is valid, and the string, if any, is ours to read and free.
+    unsafe {
+        let id = sys::rd_kafka_memberid(client.native_ptr());
+        if id.is_null() {
+            return String::new();
+        }
+        let copy = CStr::from_ptr(id).to_string_lossy().into_owned();
+        sys::rd_kafka_mem_free(client.native_ptr(), id.cast());
+        copy
+    }
+}
 
 fn c_string(text: &str) -> KafkaResult<CString> {
     Ok(CString::new(text)?)

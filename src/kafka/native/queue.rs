@@ -140,7 +140,7 @@ impl Queue {
         self.next = 0;
     }
 
-    fn read_headers(&mut self, message: &sys::rd_kafka_message_t) {
+    fn read_headers(&mut self, message: *const sys::rd_kafka_message_t) {
         self.headers.clear();
         let mut all = ptr::null_mut();
         let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
@@ -169,11 +169,13 @@ impl Feed for Queue {
         if self.next == self.messages.len() {
             self.refill();
         }
+        // librdkafka reaches past the public fields, so it is given the pointer and not a reference.
+        let native = *self.messages.get(self.next)?;
         // SAFETY: the message lives until `release`, which needs this borrow of `self` to have ended.
-        let message = unsafe { &**self.messages.get(self.next)? };
+        let message = unsafe { &*native };
         self.next += 1;
         match message.err {
-            Status::RD_KAFKA_RESP_ERR_NO_ERROR => self.read_headers(message),
+            Status::RD_KAFKA_RESP_ERR_NO_ERROR => self.read_headers(native),
             Status::RD_KAFKA_RESP_ERR__PARTITION_EOF => return Some(Fetched::End(Offset(message.offset))),
             fault => {
                 self.fault = Some(fault.into());
@@ -182,7 +184,7 @@ impl Feed for Queue {
         }
         // SAFETY: as above; a message's key and payload have the lengths it states.
         let (timestamp, key, value) = unsafe {
-            let timestamp = sys::rd_kafka_message_timestamp(message, ptr::null_mut());
+            let timestamp = sys::rd_kafka_message_timestamp(native, ptr::null_mut());
             (timestamp, bytes(message.key, message.key_len), bytes(message.payload, message.len))
         };
         let (partition, offset, headers) = (self.partition, Offset(message.offset), self.headers.view());
