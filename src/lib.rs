@@ -68,3 +68,13 @@ pub use kafka::{Instance, Monitor, termination};
 pub use record::{Header, Headers, Record};
 pub use telemetry::Tally;
 pub use topology::{External, Stream, Topology};
+
+#[cfg(all(doctest, feature = "kafka"))]
+#[doc = include_str!("../docs/library.md")]
+struct ExamplesInTheManual;
+
+#[test]
+fn the_readme_shows_the_first_example_whole() {
+    let example = include_str!("../examples/count.rs");
+    assert!(include_str!("../README.md").contains(example) && example.lines().count() <= 25);
+}

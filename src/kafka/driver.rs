@@ -40,7 +40,7 @@ pub(super) struct Driver {
     facts: Facts,
     engine: Engine,
     member: Arc<Member>,
-    member_id: Arc<str>,
+    member_id: Option<Arc<str>>,
     fetcher: Fetcher<(TaskId, Source)>,
     journal: Option<JournalWriter>,
     caller: Caller,
@@ -83,7 +83,7 @@ impl Driver {
             restore: Cancel::default(),
             deadline: None,
             failure: None,
-            member_id: Arc::default(),
+            member_id: None,
             turn: 0,
             plan,
             facts,
@@ -159,8 +159,7 @@ impl Driver {
         match mail {
             Mail::Fetched => {}
             Mail::Membership(id) => {
-                let before = std::mem::replace(&mut self.member_id, id.into());
-                if !before.is_empty() && before != self.member_id {
+                if self.member_id.replace(id.as_str().into()).is_some_and(|before| *before != id) {
                     self.open(Mail::Event(Event::Doubt), now);
                 }
             }
@@ -230,7 +229,9 @@ impl Driver {
         while let Some(effect) = self.engine.poll_effect() {
             match effect {
                 Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
-                Effect::Commit(batch) => self.committer.order(Order::Commit(batch, self.member_id.clone())),
+                Effect::Commit(batch) => {
+                    self.committer.order(Order::Commit(batch, self.member_id.clone().unwrap_or_default()))
+                }
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();
                     self.restorer.order((tasks, self.restore.clone()));

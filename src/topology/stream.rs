@@ -24,9 +24,11 @@ use crate::time::DAY;
 pub struct Stream<'t, V> {
     topology: &'t mut Topology,
     outline: Outline,
-    /// Puts the steps so far in front of the rest.
-    connect: Box<dyn FnOnce(&Outline, Step<V>) -> Entry>,
+    connect: Connect<V>,
 }
+
+/// Puts the steps so far in front of the rest.
+type Connect<V> = Box<dyn FnOnce(&Outline, Step<V>) -> Entry>;
 
 /// What the plan must know of a stream's steps.
 #[derive(Default)]

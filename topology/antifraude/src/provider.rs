@@ -51,7 +51,7 @@ impl Provider {
         tcp.enforce_http(false);
         let tls = native_tls::TlsConnector::new().context("cannot set up TLS")?;
         let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).http1_writev(false);
         Ok(Self { endpoint, client: client.build((tcp, tls.into()).into()) })
     }
 
