@@ -189,18 +189,24 @@ fn honest_offsets_the_group_stays_at_the_first_unfinished_record() {
 
 #[test]
 fn local_state_never_runs_ahead_of_an_aborted_commit() {
-    // One of these records is in the batch that is due to be saved to disk.
-    for moment in 29_990..30_010 {
+    // A save falls due after 30 s, so one of these aborts hits the batch that carries it.
+    for aborted_at in 0..40 {
         let mut job = TestDriver::new(counting());
-        job.send("a", "");
-        job.advance(millis(moment));
-        job.send("a", "");
-        job.abort_next_commit();
-        job.run_until_idle();
+        job.advance(millis(29_980));
+        for moment in 0..40 {
+            job.send("a", "");
+            if moment == aborted_at {
+                job.abort_next_commit();
+            }
+            job.advance(millis(1));
+        }
         job.crash();
-        job.send("a", "");
         job.run_until_idle();
-        assert_eq!(texts(&job.output()), ["1", "2", "3"], "at {moment} ms");
+        assert_eq!(
+            texts(&job.output()),
+            (1..=40).map(|count| count.to_string()).collect::<Vec<_>>(),
+            "at {aborted_at} ms"
+        );
     }
 }
 
