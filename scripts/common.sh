@@ -30,7 +30,7 @@ install_what_is_missing() {
   pkg-config --exists zlib 2>/dev/null || missing+=(zlib1g-dev)
   has_libclang || missing+=(libclang-dev)
   if [ -z "${brokers:-}" ]; then
-    has_java_17 || missing+=(default-jre-headless)
+    has_java_17 || missing+=(java)
     has mvn || missing+=(maven)
   fi
   for package in "$@"; do has "$package" || missing+=("$package"); done
@@ -43,20 +43,29 @@ install_what_is_missing() {
   echo "Installing with apt-get: ${missing[*]}"
   [ "$(id -u)" = 0 ] || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
+  # The default Java of older systems is 11, and newer ones have no 17.
+  if apt-cache show openjdk-17-jre-headless >/dev/null 2>&1; then package=openjdk-17; else package=default; fi
+  missing=("${missing[@]/#java/$package-jre-headless}")
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  if [ -z "${brokers:-}" ] && ! has_java_17; then
+    echo "Kafka needs Java 17 or later, and the java on PATH is older. Put a newer one first." >&2
+    exit 1
+  fi
 }
 
 # Everything native is built in the release profile only, since each profile compiles RocksDB anew.
 build() {
   compgen -G "$target/release/deps/librocksdb-*.rlib" >/dev/null ||
-    echo "The first build compiles RocksDB and librdkafka: about 12 minutes on 2 cores. Later ones take seconds."
+    echo "The first build compiles RocksDB and librdkafka: about 11 minutes on 2 cores. Later ones take seconds."
   cargo build --locked --release "$@"
 }
 
 # Sets $brokers to a fresh local Kafka that stops with this script, unless it names one already.
 start_kafka() {
   [ -z "${brokers:-}" ] || return 0
-  export KAFKA_PORT=${KAFKA_PORT:-$1}
+  export KAFKA_PORT=29100
+  # A Kafka that is running is somebody else's, and must be neither used nor stopped.
+  while (exec 3<>"/dev/tcp/127.0.0.1/$KAFKA_PORT") 2>/dev/null; do KAFKA_PORT=$((KAFKA_PORT + 10)); done
   trap 'scripts/kafka stop' EXIT
   trap 'exit 130' INT TERM HUP
   echo "Starting Apache Kafka on 127.0.0.1:$KAFKA_PORT."

@@ -58,7 +58,7 @@ pub(crate) struct CommitMetrics {
     commits: Counter,
     duration: Histogram,
     pub(crate) refused: Counter,
-    pub(crate) recoveries: Counter,
+    pub(crate) failed: Counter,
 }
 
 impl CommitMetrics {
@@ -72,7 +72,7 @@ impl CommitMetrics {
             commits: counter!("umavez_transactions_total", "result" => "committed"),
             duration: histogram!("umavez_transaction_duration_seconds"),
             refused: counter!("umavez_transactions_total", "result" => "refused"),
-            recoveries: counter!("umavez_transactions_total", "result" => "failed"),
+            failed: counter!("umavez_transactions_total", "result" => "failed"),
         }
     }
 

@@ -98,12 +98,12 @@ impl Engine {
         self.plan.streams[task.stream].externals.iter().map(|external| &self.dispatchers[external.0])
     }
 
-    /// How many answers a task's input may make it wait for. Never none, so that records which need
-    /// no call flow while other partitions keep the provider busy.
+    /// How many answers a task's input may make it wait for. While others keep the provider busy it
+    /// still gets one a commit, so that it is never starved and records that need no call flow.
     pub(super) fn most_awaited(&self, id: TaskId) -> usize {
-        let appetite = self.dispatchers_of(id).map(Dispatcher::appetite).min().unwrap_or(0);
-        let awaited = self.seats.0.get(&id).and_then(Seat::task).map_or(0, Task::awaited_answers);
-        (awaited + appetite).max(1)
+        let Some(task) = self.seats.0.get(&id).and_then(Seat::task) else { return 0 };
+        let appetite = self.dispatchers_of(id).map(Dispatcher::appetite).min().unwrap_or(1);
+        (task.awaited_answers() + appetite).max(usize::from(!task.has_changed()))
     }
 
     /// The task with the letter that has been due longest, so each probe is another letter.

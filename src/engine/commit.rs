@@ -197,7 +197,7 @@ impl Engine {
                 self.cycle.in_flight = Some(InFlight { batch, snapshots, is_held: true });
             }
             CommitEnd::Refused | CommitEnd::Failed => {
-                self.cycle.metrics.recoveries.increment(1);
+                self.cycle.metrics.failed.increment(1);
                 self.recover(now.instant);
             }
         }

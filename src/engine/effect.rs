@@ -42,7 +42,7 @@ pub(crate) enum Event {
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),
-    /// The tasks may no longer match Kafka: a position left its log, or others owned them meanwhile.
+    /// The tasks may no longer match Kafka: a topic changed, or others owned them meanwhile.
     Doubt,
     Responded(Ticket, Response),
     /// The record's offset, or `None` if it must be sent again.

@@ -21,6 +21,7 @@ enum Producer {
 
 pub(super) struct Ownership {
     producer: Producer,
+    pub(super) recoveries: u64,
     failures_in_a_row: u32,
     is_restoring: bool,
     owes_release: bool,
@@ -33,6 +34,7 @@ impl Ownership {
         let producer = Producer::Due(now);
         Self {
             producer,
+            recoveries: 0,
             failures_in_a_row: 0,
             is_restoring: false,
             owes_release: false,
@@ -115,6 +117,7 @@ impl Engine {
     /// producer, and believe Kafka.
     pub(super) fn recover(&mut self, now: Instant) {
         self.drop_tasks();
+        self.ownership.recoveries += 1;
         let failures = self.ownership.failures_in_a_row;
         self.ownership.failures_in_a_row = failures.saturating_add(1);
         let pause = Duration::from_millis(100) * ((1 << failures.min(6)) - 1);

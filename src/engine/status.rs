@@ -22,6 +22,8 @@ pub struct Status {
     pub unfinished: usize,
     /// What it has committed since it started.
     pub tally: Tally,
+    /// How often it has had to drop its uncommitted work, as after an abort or a fence.
+    pub recoveries: u64,
     /// One for each external service.
     pub externals: Vec<ExternalStatus>,
 }
@@ -52,6 +54,7 @@ impl Engine {
             lag: self.seats.0.values().map(Seat::unread).sum::<u64>() + unfinished(Source::Input) as u64,
             unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),
             tally: self.cycle.tally,
+            recoveries: self.ownership.recoveries,
             externals: externals.collect(),
         }
     }

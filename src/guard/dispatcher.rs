@@ -322,3 +322,6 @@ impl Dispatcher {
         self.health.state(now)
     }
 }
+
+#[cfg(test)]
+mod tests;

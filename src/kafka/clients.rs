@@ -128,12 +128,7 @@ impl Clients {
             ("group.protocol", "classic"),
             ("partition.assignment.strategy", "cooperative-sticky"),
         ];
-        let tuning = [
-            ("session.timeout.ms", "10000"),
-            ("heartbeat.interval.ms", "500"),
-            // How soon it notices that the input has grown, which moves keys away from their state.
-            ("topic.metadata.refresh.interval.ms", "5000"),
-        ];
+        let tuning = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "500")];
         self.settings(&tuning, &[CONSUMER, &group])
     }
 

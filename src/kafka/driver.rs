@@ -12,7 +12,7 @@ use super::journal::JournalWriter;
 use super::member::Member;
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
-use super::{Inbox, Mail, Monitor, Worker, restorer};
+use super::{Inbox, Mail, Monitor, Worker, restorer, watcher};
 use crate::engine::{Effect, Engine, Event};
 use crate::error::Error;
 use crate::ids::{Source, TaskId};
@@ -69,6 +69,7 @@ impl Driver {
         let Prepared { plan, clients, rocks, facts } = prepared;
         let quit = QuitOnDrop(Cancel::default());
         let member = Member::join(&plan, &clients, inbox, &quit.0)?;
+        watcher::start(plan.clone(), &facts, member.clone(), inbox.clone(), quit.0.clone())?;
         let patience = Patience { cancel: quit.0.clone(), deadline: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let woken = inbox.clone();

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients, Logger, logs_through_logger};
-use super::native::member_id;
-use super::patience::{Cancel, hopeless};
+use super::native::{Described, describe_topics, member_id};
+use super::patience::{Cancel, REQUEST_TIMEOUT, hopeless};
 use super::{Inbox, Mail};
 use crate::engine::Event;
 use crate::error::Error;
@@ -116,6 +116,10 @@ impl Member {
     pub(super) fn proof(&self, done_as: &str) -> Option<ConsumerGroupMetadata> {
         let is_current = || !done_as.is_empty() && !self.0.assignment_lost() && member_id(self.0.client()) == done_as;
         self.0.group_metadata().filter(|_| is_current())
+    }
+
+    pub(super) fn describe(&self, topics: &[String]) -> KafkaResult<Described> {
+        describe_topics(self.0.client(), topics, REQUEST_TIMEOUT)
     }
 
     pub(super) fn release(&self) {

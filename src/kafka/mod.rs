@@ -17,6 +17,7 @@ mod restorer;
 mod rocks;
 mod state_dir;
 mod topics;
+mod watcher;
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;

@@ -28,7 +28,7 @@ pub(super) struct Rocks {
 impl Rocks {
     pub(super) fn open(dir: StateDir, memory: usize) -> Result<Self, Error> {
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(memory / 3 * 2));
+        table.set_block_cache(&Cache::new_lru_cache(memory / 2));
         // Most look-ups are for new ids, and miss.
         table.set_bloom_filter(10.0, false);
         // Filters and indexes grow with the data, so they are cut up and live within the cache.
@@ -36,11 +36,14 @@ impl Rocks {
         table.set_partition_filters(true);
         table.set_cache_index_and_filter_blocks(true);
         table.set_pin_top_level_index_and_filter(true);
+        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+        table.set_metadata_block_size(16 << 10);
 
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_block_based_table_factory(&table);
-        options.set_write_buffer_size(memory / 3);
+        // Only a ceiling, so that one save makes one file: each is flushed at once, and is about half this.
+        options.set_write_buffer_size(memory);
         options.set_compression_type(DBCompressionType::Lz4);
         // Ids come in no order, and levelled compaction would rewrite a whole level for every few saves.
         options.set_compaction_style(DBCompactionStyle::Universal);

@@ -253,7 +253,7 @@ impl Situation<'_> {
              could decide events twice, pay for them again and forget dead letters. To accept that: {}",
             self.plan.name(topic),
             self.task.partition,
-            self.reset_command(self.stream().input, self.input.offset().unwrap_or(self.input.extent.end))
+            self.reset_command(self.stream().input, self.input.offset().unwrap_or(self.input.extent.start))
         ))
     }
 

@@ -28,7 +28,7 @@ struct Entry {
 }
 
 fn weight(key: &Key, value: &Value) -> usize {
-    const TABLE_AND_ALLOCATOR: usize = 80;
+    const TABLE_AND_ALLOCATOR: usize = 88;
     TABLE_AND_ALLOCATOR + key.len() + value.len()
 }
 

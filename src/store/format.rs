@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
 
-pub(crate) type Value = SmallVec<[u8; 16]>;
+pub(crate) type Value = SmallVec<[u8; 24]>;
 
 const VERSION: u8 = 1;
 

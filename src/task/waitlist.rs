@@ -15,7 +15,7 @@ const MOST_SPARES: usize = 256;
 const LARGEST_SPARE: usize = 1024;
 
 /// Names an unfinished record within its task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot(usize);
 
 pub(super) struct Unfinished {

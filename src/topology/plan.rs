@@ -106,6 +106,11 @@ impl Plan {
         let (application, input) = (self.config.application_id.clone(), &outline.input);
         require_distinct("store", outline.stores.iter().map(String::as_str))?;
         require(outline.claim_expiries.len() <= 1, || format!("the stream of {input} may have only one dedup step"))?;
+        require(!outline.dedups_late, || {
+            format!(
+                "in the stream of {input}, move the dedup step before any call or stateful step, where records are still in order"
+            )
+        })?;
         require(outline.claim_expiries.iter().all(|expiry| (DAY / 24..=LONGEST).contains(expiry)), || {
             format!("the dedup step of {input} must remember ids for 1 hour to 100 years")
         })?;

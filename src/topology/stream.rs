@@ -38,6 +38,8 @@ pub(super) struct Outline {
     pub(super) externals: Vec<ExternalId>,
     pub(super) stores: Vec<String>,
     pub(super) claim_expiries: Vec<Duration>,
+    /// After a step that records may wait at, and so leave out of order.
+    pub(super) dedups_late: bool,
 }
 
 pub(super) struct Finished {
@@ -137,7 +139,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
     ///
     /// A record that repeats an id with the same content is counted and dropped. With other
     /// content it becomes a permanent dead letter. The record that came first passes again in a
-    /// replay or a redrive.
+    /// replay or a redrive. A stream has at most one such step, before any `call` or `stateful`.
     pub fn dedup_by<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Self {
         self.dedup_within(30 * DAY, id)
     }
@@ -149,6 +151,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         id: impl Fn(&V) -> Id + Send + Sync + 'static,
     ) -> Self {
         self.outline.claim_expiries.push(expiry);
+        self.outline.dedups_late |= !self.outline.externals.is_empty() || !self.outline.stores.is_empty();
         let claims = StoreName::new(Kind::Claim, "");
         self.then(move |pass, value, next| {
             let key = pass.key_for_id(&claims, &id(&value).into())?;

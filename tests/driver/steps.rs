@@ -233,6 +233,9 @@ fn a_topology_that_cannot_work_is_refused_with_the_reason() {
     };
     let mut twice = Topology::new();
     twice.stream("in", Text).stateful("s", |_, n| add_one(n)).stateful("s", |_, n| add_one(n)).to("out", Text);
+    let mut late = Topology::new();
+    late.stream("in", Text).stateful("s", |_, n| add_one(n)).dedup_by(u64::to_string).to("out", Text);
+    assert!(refusal(late).contains("move the dedup step"));
     assert!(refusal(Topology::new()).contains("no stream"));
     assert!(refusal(ending_in("in")).contains("\"in\" is used twice"));
     assert!(refusal(ending_in("saída")).contains("not valid in Kafka"));

@@ -98,6 +98,12 @@ impl App {
         self.try_start(topology).unwrap()
     }
 
+    pub(crate) fn start_another(&self, topology: Topology) -> Instance {
+        RUNTIME
+            .block_on(topology.start(Config::new(&CLUSTER.brokers, &self.id, self.dir.path().join("another"))))
+            .unwrap()
+    }
+
     /// Runs until the group has no lag, and stops.
     pub(crate) fn drain(&self, topology: Topology) {
         let instance = self.start(topology);

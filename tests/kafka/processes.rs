@@ -1,11 +1,12 @@
 //! `antifraude` and the `count` example as real processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use umavez_demo::audit::{Evidence, Report, audit};
-use umavez_demo::kafka::{Reader, Sender};
+use umavez_demo::audit::{Evidence, Report, audit, event_id};
+use umavez_demo::kafka::{Reader, Sender, eventually};
 use umavez_demo::process::{Service, free_address, get, metric};
 use umavez_demo::provider::{Behaviour, Provider};
 use umavez_demo::purchases::{Generator, Mix};
@@ -61,6 +62,10 @@ impl Deployment {
     }
 }
 
+fn page(address: SocketAddr, path: &str) -> (u16, String) {
+    eventually(|| get(address, path)).unwrap()
+}
+
 fn service(app: &App, provider_url: &str) -> Service {
     Service::antifraude(Path::new(ANTIFRAUDE), &CLUSTER.brokers, &app.id, provider_url, app.dir.path())
 }
@@ -89,12 +94,15 @@ fn an_outage_is_redriven_by_itself_and_a_replay_on_a_lost_disk_buys_nothing() {
 
     run.provider.set_down(true);
     run.generator.send(2000).unwrap();
-    run.app.read(&run.app.dlq, 2000);
-    wait_for("the breaker's gauge", || metric(&get(pages, "/metrics").unwrap().1, "umavez_breaker_open") == 1.0);
-    assert_eq!(["/healthz", "/readyz"].map(|path| get(pages, path).unwrap().0), [200, 200]);
+    let mut letters = Reader::new(&CLUSTER, &run.app.dlq).unwrap();
+    wait_for("a letter for each", || {
+        letters.rows().unwrap().iter().filter_map(event_id).collect::<HashSet<_>>().len() >= 2000
+    });
+    wait_for("the breaker's gauge", || metric(&page(pages, "/metrics").1, "umavez_breaker_open") == 1.0);
+    assert_eq!(["/healthz", "/readyz"].map(|path| page(pages, path).0), [200, 200]);
     assert!(run.provider.bill().calls < 1500, "{:?}", run.provider.bill());
     run.provider.set_down(false);
-    let written = || metric(&get(pages, "/metrics").unwrap().1, r#"umavez_records_total{outcome="written"}"#);
+    let written = || metric(&page(pages, "/metrics").1, r#"umavez_records_total{outcome="written"}"#);
     wait_for("the redrive", || written() == 2500.0);
     assert!(run.finish(1, 0).redriven >= 2000);
 
@@ -154,7 +162,7 @@ fn without_a_broker_it_is_alive_not_ready_and_stops_when_told() {
         .start()
         .unwrap();
     wait_for("the complaint", || service.log().contains("Connection refused"));
-    assert_eq!(["/healthz", "/readyz"].map(|path| get(pages, path).unwrap().0), [200, 503]);
+    assert_eq!(["/healthz", "/readyz"].map(|path| page(pages, path).0), [200, 503]);
     service.stop().unwrap();
 }
 

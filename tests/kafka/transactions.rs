@@ -8,12 +8,14 @@ fn no_waiting_a_call_that_hangs_for_three_transaction_timeouts_fences_nothing() 
     let instance = app.start(app.calling(&calls));
     app.send([("slow", "wait 33000"), ("slow", "behind")]);
     let mut others = 0;
-    while instance.status().tally.written < others + 2 {
+    wait_for("the slow call", || {
         others += 1;
         app.send([("other", &*format!("e{others}"))]);
         app.read(&app.output, others as usize);
         std::thread::sleep(std::time::Duration::from_secs(1));
-    }
+        instance.status().tally.written == others + 2
+    });
+    assert_eq!(instance.status().recoveries, 0);
     stop(instance);
 
     let output = app.read(&app.output, 0);
@@ -23,8 +25,6 @@ fn no_waiting_a_call_that_hangs_for_three_transaction_timeouts_fences_nothing() 
         (output[slow + 1].value.as_str(), output.len() as u64, calls.total() as u64),
         ("behind", others + 2, others + 2)
     );
-    // A fence would have left an aborted record, besides one marker for each transaction.
-    assert!(output.windows(2).all(|pair| pair[1].offset - pair[0].offset <= 2));
 }
 
 #[test]
@@ -52,6 +52,7 @@ fn one_owner_a_fenced_producer_commits_nothing_and_paid_once_its_answers_survive
     Rival::new(&format!("{}-{}", app.id, identity.split_whitespace().last().unwrap()));
     app.send([("a", "fenced"), ("a", "wait 2000")]);
     app.await_no_lag();
+    wait_for("the recovery to be counted", || instance.status().recoveries == 1);
     stop(instance);
     assert_eq!((values(&app.read(&app.output, 3)), calls.total()), (vec!["before", "fenced", "wait 2000"], 3));
 }
@@ -63,9 +64,7 @@ fn one_owner_partitions_are_handed_over_with_their_state() {
     let round = || app.send(keys.iter().map(|key| (&**key, "")));
     let first = app.start(app.counting());
     round();
-    let mut config = app.config();
-    config.state_dir = app.dir.path().join("second");
-    let second = umavez_demo::RUNTIME.block_on(app.counting().start(config)).unwrap();
+    let second = app.start_another(app.counting());
     let mut rounds = 1;
     wait_for("an even share", || {
         round();
@@ -86,6 +85,17 @@ fn one_owner_partitions_are_handed_over_with_their_state() {
             "key {key}"
         );
     }
+}
+
+#[test]
+fn an_instance_with_no_partition_is_ready() {
+    let app = App::new(1);
+    let first = app.start(app.counting());
+    wait_for("the first", || first.status().ready);
+    let second = app.start_another(app.counting());
+    wait_for("the second", || second.status().ready);
+    assert_eq!([&first, &second].map(|instance| instance.status().partitions), [1, 0]);
+    [second, first].into_iter().for_each(stop);
 }
 
 #[test]

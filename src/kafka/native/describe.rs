@@ -16,7 +16,7 @@ pub(in crate::kafka) struct Description {
     pub(in crate::kafka) partitions: i32,
 }
 
-type Described = Vec<(String, Result<Description, RDKafkaErrorCode>)>;
+pub(in crate::kafka) type Described = Vec<(String, Result<Description, RDKafkaErrorCode>)>;
 
 pub(in crate::kafka) fn describe_topics<C: ClientContext>(
     client: &Client<C>,

@@ -15,7 +15,7 @@ use std::ffi::{CStr, CString};
 
 use rdkafka::{ClientContext, bindings as sys, client::Client};
 
-pub(super) use describe::{Description, describe_topics};
+pub(super) use describe::{Described, Description, describe_topics};
 pub(super) use queue::Queue;
 use rdkafka::error::KafkaResult;
 pub(super) use writer::Writer;

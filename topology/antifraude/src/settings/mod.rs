@@ -164,13 +164,21 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn an_empty_list_of_fields_passes_none_on_and_an_empty_secret_is_refused() {
+        assert_eq!(load(Some(file("output_fields = []").path()), &[]).unwrap().job.output_fields, Some(vec![]));
+        let secret = file("\n");
+        assert!(refusal(with(&[("KAFKA_SASL_PASSWORD_FILE", secret.path().to_str().unwrap())])).ends_with("is empty"));
+    }
+
+    #[test]
     fn an_unknown_setting_is_refused_with_the_nearest() {
         assert_eq!(
             refusal(with(&[("MAX_INFLIGHT", "8")])),
             "ANTIFRAUDE_MAX_INFLIGHT is not a setting. The nearest is ANTIFRAUDE_MAX_IN_FLIGHT."
         );
         assert!(refusal(load(Some(file("treshold = 1").path()), &[])).ends_with("The nearest is threshold."));
-        assert!(with(&[("SERVICE_HOST", "x"), ("PORT", "x"), ("METRICS_PORT_9464_TCP", "x")]).is_ok());
+        assert!(with(&[("SERVICE_HOST", "x"), ("PORT", "tcp://x"), ("METRICS_PORT_9464_TCP", "x")]).is_ok());
+        assert!(with(&[("PORT", "8080")]).is_err() && with(&[("LISTEN_PORT", "8080")]).is_err());
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! Gathers settings as text from the file and the environment, and hands each out once.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 
 const PREFIX: &str = "ANTIFRAUDE_";
 
@@ -49,8 +49,10 @@ impl Sources {
         let mut layer = Vec::new();
         for (variable, value) in environment {
             let variable = variable.to_string_lossy();
-            if let Some(name) =
-                variable.to_ascii_uppercase().strip_prefix(PREFIX).filter(|name| !is_kubernetes_service_link(name))
+            if let Some(name) = variable
+                .to_ascii_uppercase()
+                .strip_prefix(PREFIX)
+                .filter(|name| !is_kubernetes_service_link(name, &value))
             {
                 layer.push((
                     variable.to_string(),
@@ -73,6 +75,7 @@ impl Sources {
                 name.strip_suffix("_file").filter(|stem| !stem.starts_with("kafka_sasl_oauthbearer_assertion"))
             {
                 text = read_text(Path::new(text.trim())).with_context(|| origin.clone())?;
+                ensure!(!text.trim().is_empty(), "{origin} names a file that is empty");
                 name = stem.to_owned();
             }
             let given = Given { origin: origin.clone(), text: text.trim().to_owned() };
@@ -156,9 +159,13 @@ fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 /// Kubernetes sets these in every pod for each Service whose name starts with `antifraude`.
-fn is_kubernetes_service_link(name: &str) -> bool {
-    let mut words = name.split('_');
-    name.ends_with("SERVICE_HOST") || words.any(|word| word == "PORT")
+fn is_kubernetes_service_link(name: &str, value: &OsStr) -> bool {
+    let is_url =
+        ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.as_encoded_bytes().starts_with(scheme.as_bytes()));
+    let words: Vec<_> = name.split('_').collect();
+    (is_url && words.last() == Some(&"PORT"))
+        || words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|three| matches!(three, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
 }
 
 fn flatten(prefix: &str, table: toml::Table, into: &mut Vec<(String, String)>) {
@@ -173,7 +180,8 @@ fn flatten(prefix: &str, table: toml::Table, into: &mut Vec<(String, String)>) {
 fn as_text(value: toml::Value) -> String {
     match value {
         toml::Value::String(text) => text,
-        toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(","),
+        // The last comma keeps an empty list from counting as not given.
+        toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(",") + ",",
         other => other.to_string(),
     }
 }

@@ -1,0 +1,68 @@
+//! The races that a driver's channel allows: a result that was sent before its attempt timed out,
+//! and is handled after.
+
+use super::*;
+use crate::guard::RetryPolicy;
+use crate::ids::Partition;
+
+const BACKOFF: Duration = Duration::from_secs(1);
+
+/// What it asks for, in short, and the ticket of the last attempt that it starts.
+fn actions(dispatcher: &mut Dispatcher) -> (Vec<&'static str>, Option<Ticket>) {
+    let mut started = None;
+    let name = |action| match action {
+        Action::Start(attempt) => {
+            started = Some(attempt.ticket);
+            "start"
+        }
+        Action::Cancel(_) => "cancel",
+        Action::Tell(Verdict { failure: None, .. }) => "answered",
+        Action::Tell(_) => "failed",
+    };
+    (std::iter::from_fn(|| dispatcher.poll_action()).map(name).collect(), started)
+}
+
+/// A question whose first attempt has just timed out.
+fn timed_out() -> (Dispatcher, Ticket, Instant) {
+    let retry = RetryPolicy { backoff: BACKOFF, jitter: 0.0, ..RetryPolicy::default() };
+    let (guard, now, external) = (Guard { retry, ..Guard::default() }, Instant::now(), ExternalId(0));
+    let mut dispatcher = Dispatcher::new(external, "risk", guard, 1, now);
+    let subject =
+        Arc::new(Subject { task: TaskId { stream: 0, partition: Partition(0) }, key: [1][..].into(), id: "e1".into() });
+    let request: Request = Box::new(|_| Box::pin(std::future::pending()));
+    dispatcher.ask(Question { external, subject, request }, Slot::default(), Lane::Fresh);
+    dispatcher.advance(true, now);
+    let ticket = actions(&mut dispatcher).1.unwrap();
+    dispatcher.advance(true, now + guard.timeout);
+    assert_eq!(actions(&mut dispatcher).0, ["cancel"]);
+    (dispatcher, ticket, now + guard.timeout)
+}
+
+#[test]
+fn a_late_answer_is_the_one_outcome_wherever_the_retry_has_got_to() {
+    // The retry is still pausing, is queued, or is in flight.
+    for (elapsed, may_start, expected) in [
+        (Duration::ZERO, true, &["answered"][..]),
+        (BACKOFF, false, &["answered"]),
+        (BACKOFF, true, &["start", "cancel", "answered"]),
+    ] {
+        let (mut dispatcher, ticket, now) = timed_out();
+        dispatcher.advance(may_start, now + elapsed);
+        assert!(dispatcher.handle_answer(&ticket, now + elapsed));
+        let (done, retry) = actions(&mut dispatcher);
+        assert_eq!(done, expected);
+
+        assert!(retry.is_none_or(|retry| !dispatcher.handle_answer(&retry, now + elapsed)));
+        dispatcher.advance(true, now + Duration::from_secs(3600));
+        assert_eq!((actions(&mut dispatcher).0.len(), dispatcher.calls_in_flight()), (0, 0));
+        assert!(dispatcher.is_idle() && dispatcher.has_room_for_a_letter(now));
+    }
+}
+
+#[test]
+fn a_late_error_does_not_pass_for_the_retrys() {
+    let (mut dispatcher, ticket, now) = timed_out();
+    dispatcher.advance(true, now + BACKOFF);
+    dispatcher.handle_error(&ticket, CallError::permanent("400"), now + BACKOFF);
+    assert_eq!((actions(&mut dispatcher).0, dispatcher.calls_in_flight()), (vec!["start"], 1));
+}

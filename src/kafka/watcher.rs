@@ -1,0 +1,42 @@
+//! Notices a topic that is made again or grows under a running instance. librdkafka would go on
+//! reading it at the old offsets.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Inbox;
+use super::member::Member;
+use super::patience::Cancel;
+use crate::engine::Event;
+use crate::error::Error;
+use crate::topology::{Facts, Plan};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) fn start(
+    plan: Arc<Plan>,
+    facts: &Facts,
+    member: Arc<Member>,
+    inbox: Inbox,
+    quit: Cancel,
+) -> Result<(), Error> {
+    let mut known: Vec<_> = facts.0.iter().map(|topic| (topic.id, topic.partitions)).collect();
+    let mut next_look = Instant::now() + INTERVAL;
+    let watch = move || {
+        while !quit.is_cancelled() {
+            std::thread::sleep(Duration::from_millis(250));
+            if Instant::now() < next_look {
+                continue;
+            }
+            next_look = Instant::now() + INTERVAL;
+            for (name, described) in member.describe(&plan.topics).unwrap_or_default() {
+                let (Some(topic), Ok(now)) = (plan.find(&name), described) else { continue };
+                if std::mem::replace(&mut known[topic.0], (now.id, now.partitions)) != known[topic.0] {
+                    tracing::warn!(topic = name, "a topic was made again or has grown; checking what that means");
+                    inbox.report(Event::Doubt);
+                }
+            }
+        }
+    };
+    super::spawn("watch", watch).map(drop)
+}
