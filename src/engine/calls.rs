@@ -3,7 +3,7 @@
 use super::seats::Seat;
 use super::{Effect, Engine};
 use crate::error::Error;
-use crate::guard::{Action, CallError, Dispatcher, Response, Ticket};
+use crate::guard::{CallError, Dispatcher, Response, Ticket};
 use crate::ids::{Offset, TaskId};
 use crate::store::format;
 use crate::task::{Task, unstorable};
@@ -75,20 +75,10 @@ impl Engine {
         let mut told_any = true;
         while std::mem::take(&mut told_any) {
             self.seats.0.values_mut().for_each(|seat| pass_questions_on(seat, &mut self.dispatchers));
-            for dispatcher in &mut self.dispatchers {
-                dispatcher.advance(self.journal.has_room(), now.instant);
-                while let Some(action) = dispatcher.poll_action() {
-                    match action {
-                        Action::Start(attempt) => self.effects.push_back(Effect::Call(attempt)),
-                        Action::Cancel(ticket) => self.effects.push_back(Effect::CancelCall(ticket)),
-                        Action::Tell(verdict) => {
-                            told_any = true;
-                            self.seats
-                                .task_mut(verdict.task)
-                                .map_or(Ok(()), |task| task.handle_verdict(&verdict, now.unix_ms))?;
-                        }
-                    }
-                }
+            self.refill_slots(now);
+            while let Some(verdict) = self.dispatchers.iter_mut().find_map(Dispatcher::poll_verdict) {
+                told_any = true;
+                self.seats.task_mut(verdict.task).map_or(Ok(()), |task| task.handle_verdict(&verdict, now.unix_ms))?;
             }
         }
         Ok(())

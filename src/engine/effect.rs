@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::journal::JournalWrite;
-use crate::guard::{Attempt, Response, Ticket};
+use crate::guard::{Action, Attempt, Response, Ticket};
 use crate::ids::{Offset, Source, TaskId};
 use crate::store::Snapshot;
 use crate::task::{Restored, TaskBatch};
@@ -31,6 +31,15 @@ pub(crate) enum Effect {
     Save(Vec<Snapshot>),
     /// Answer the group's revoke: nothing more will be sent for those partitions.
     Release,
+}
+
+impl From<Action> for Effect {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Start(attempt) => Self::Call(attempt),
+            Action::Cancel(ticket) => Self::CancelCall(ticket),
+        }
+    }
 }
 
 #[derive(Debug)]

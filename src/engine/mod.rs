@@ -127,10 +127,19 @@ impl Engine {
         }
     }
 
+    /// The urgent part of `advance`: fills the slots that answers freed, and journals the answers.
+    /// A driver that carries these effects out first keeps the provider busy while steps run.
+    pub(crate) fn refill_slots(&mut self, now: Now) {
+        for dispatcher in &mut self.dispatchers {
+            dispatcher.advance(self.journal.has_room(), now.instant);
+            self.effects.extend(std::iter::from_fn(|| dispatcher.poll_action()).map(Effect::from));
+        }
+        self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));
+    }
+
     /// Does all that is due.
     pub(crate) fn advance(&mut self, now: Now) -> Result<(), Error> {
         self.advance_calls(now)?;
-        self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));
         self.advance_ownership(now.instant);
         self.advance_commits(now);
         Ok(())

@@ -19,7 +19,6 @@ use crate::telemetry::CallMetrics;
 pub(crate) enum Action {
     Start(Attempt),
     Cancel(Ticket),
-    Tell(Verdict),
 }
 
 /// The end of a question, for the records that wait for it.
@@ -67,6 +66,7 @@ pub(crate) struct Dispatcher {
     serial: u64,
     throttled_until: Instant,
     actions: VecDeque<Action>,
+    verdicts: VecDeque<Verdict>,
     metrics: CallMetrics,
 }
 
@@ -85,6 +85,7 @@ impl Dispatcher {
             serial: 0,
             throttled_until: now,
             actions: VecDeque::new(),
+            verdicts: VecDeque::new(),
             metrics: CallMetrics::new(name),
         }
     }
@@ -249,7 +250,7 @@ impl Dispatcher {
 
     fn tell(&mut self, subject: &Subject, ask: Ask, failure: Option<Failure>) {
         let Ask { waiters, attempts, .. } = ask;
-        self.actions.push_back(Action::Tell(Verdict { task: subject.task, waiters, attempts, failure }));
+        self.verdicts.push_back(Verdict { task: subject.task, waiters, attempts, failure });
     }
 
     /// Starts nothing more for a task. Its attempts in flight go on, as they may have been billed.
@@ -272,11 +273,15 @@ impl Dispatcher {
         self.wind_down(task);
         let of_task = self.asks.iter_mut().filter(|(subject, _)| subject.task == task);
         of_task.for_each(|(_, ask)| ask.waiters.clear());
-        self.actions.retain(|action| !matches!(action, Action::Tell(verdict) if verdict.task == task));
+        self.verdicts.retain(|verdict| verdict.task != task);
     }
 
     pub(crate) fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
+    }
+
+    pub(crate) fn poll_verdict(&mut self) -> Option<Verdict> {
+        self.verdicts.pop_front()
     }
 
     pub(crate) fn poll_timeout(&self, now: Instant) -> Option<Instant> {

@@ -198,7 +198,8 @@ impl Driver {
 
     /// True if there may be more to do at once.
     fn work(&mut self, now: Now) -> Result<bool, Error> {
-        // Freed slots are filled before anything is read.
+        self.engine.refill_slots(now);
+        self.carry_out_effects()?;
         self.engine.advance(now)?;
         self.carry_out_effects()?;
         self.read(now)

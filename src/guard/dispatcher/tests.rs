@@ -16,10 +16,11 @@ fn actions(dispatcher: &mut Dispatcher) -> (Vec<&'static str>, Option<Ticket>) {
             "start"
         }
         Action::Cancel(_) => "cancel",
-        Action::Tell(Verdict { failure: None, .. }) => "answered",
-        Action::Tell(_) => "failed",
     };
-    (std::iter::from_fn(|| dispatcher.poll_action()).map(name).collect(), started)
+    let mut names: Vec<_> = std::iter::from_fn(|| dispatcher.poll_action()).map(name).collect();
+    let verdicts = std::iter::from_fn(|| dispatcher.poll_verdict());
+    names.extend(verdicts.map(|verdict| if verdict.failure.is_none() { "answered" } else { "failed" }));
+    (names, started)
 }
 
 /// A question whose first attempt has just timed out.

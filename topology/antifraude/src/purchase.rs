@@ -62,6 +62,9 @@ fn id_in_field(json: &str) -> Result<Arc<str>, CodecError> {
     if json.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
         return Ok(json.into());
     }
+    if let Ok(unescaped) = serde_json::from_str::<&str>(json) {
+        return Ok(unescaped.into());
+    }
     let id = serde_json::from_str::<String>(json)
         .map_err(|_| CodecError::new("the event id is neither a string nor an integer"))?;
     Ok(id.into())
