@@ -47,7 +47,7 @@ pub(crate) enum Event {
     Assigned(Vec<TaskId>),
     /// The group wants these back, and waits for `Release`.
     Revoked(Vec<TaskId>),
-    /// Every partition may have another owner already. The group waits for `Release`.
+    /// Every partition may have another owner already. The driver sees to it that a batch in flight cannot commit.
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),

@@ -75,7 +75,7 @@ impl Engine {
     pub(super) fn lose_all(&mut self) {
         self.ownership.has_joined = false;
         self.drop_tasks();
-        self.revoke(&self.seats.ids());
+        self.wind_down(&self.seats.ids());
     }
 
     /// Begins a graceful stop: attempts in flight finish, and all that is finished commits.

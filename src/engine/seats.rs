@@ -44,7 +44,8 @@ pub(super) struct Seats(pub(super) BTreeMap<TaskId, Seat>);
 impl Seats {
     pub(super) fn assign(&mut self, task: TaskId) {
         let vacant = || Seat { phase: Phase::Waiting, is_leaving: false, strays: Vec::new(), input_end: Offset(0) };
-        self.0.entry(task).or_insert_with(vacant);
+        // One that was lost may still be here, waiting for its calls.
+        self.0.entry(task).or_insert_with(vacant).is_leaving = false;
     }
 
     pub(super) fn task_mut(&mut self, task: TaskId) -> Option<&mut Task> {

@@ -1,13 +1,12 @@
 //! The settings of each Kafka client. Several of librdkafka's defaults lose data or time.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult};
 
 use super::patience::REQUEST_TIMEOUT;
 use crate::config::Config;
@@ -216,52 +215,3 @@ pub(super) fn warm_up_consumer<C: ConsumerContext>(consumer: &BaseConsumer<C>, p
     // Where this fails, the request that follows says why.
     _ = warm_up(consumer.client(), plan).and_then(|()| consumer.assignment());
 }
-
-/// Sends a client's own messages to `tracing`, and remembers its last complaint.
-#[derive(Default)]
-pub(super) struct Logger(Mutex<String>);
-
-impl Logger {
-    pub(super) fn last_complaint(&self) -> String {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-}
-
-impl ClientContext for Logger {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // `CONFWARN` is about a consumer's property given to a producer, and `FAIL` comes as an error too.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL") {
-            tracing::warn!(target: "librdkafka", facility, "{message}");
-        } else {
-            tracing::debug!(target: "librdkafka", facility, "{message}");
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        if !matches!(
-            error.rdkafka_error_code(),
-            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
-        ) {
-            tracing::warn!(target: "librdkafka", "{reason}");
-            reason.clone_into(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        }
-    }
-}
-
-impl ConsumerContext for Logger {}
-
-/// Gives a context with a field `logger` the same behaviour.
-macro_rules! logs_through_logger {
-    ($context:ty) => {
-        impl rdkafka::ClientContext for $context {
-            fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, message: &str) {
-                self.logger.log(level, facility, message);
-            }
-
-            fn error(&self, error: rdkafka::error::KafkaError, reason: &str) {
-                self.logger.error(error, reason);
-            }
-        }
-    };
-}
-pub(super) use logs_through_logger;

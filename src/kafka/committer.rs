@@ -8,8 +8,9 @@ use rdkafka::producer::{DeliveryResult, Producer, ProducerContext};
 use rdkafka::{Message, TopicPartitionList};
 
 use super::Inbox;
-use super::clients::{self, Clients, Logger, SHORTEST_RETRY, TRANSACTION_TIMEOUT, logs_through_logger};
-use super::member::Member;
+use super::clients::{self, Clients, SHORTEST_RETRY, TRANSACTION_TIMEOUT};
+use super::logger::{Logger, logs_through_logger};
+use super::member::{Member, Membership};
 use super::native::Writer;
 use super::patience::{Patience, REQUEST_TIMEOUT, code_of, hopeless};
 use crate::engine::{Batch, CommitEnd, Event};
@@ -21,8 +22,8 @@ use crate::topology::{Facts, Plan, Role};
 pub(super) enum Order {
     /// With the latest that is known of the topics.
     Renew(Facts),
-    /// With the member id under which its tasks were restored.
-    Commit(Batch, Arc<str>),
+    /// With the membership in which its tasks were restored.
+    Commit(Batch, Membership),
 }
 
 /// Learns where the last record of each changelog landed.
@@ -91,8 +92,8 @@ impl Committer {
                 self.renew();
                 self.inbox.report(Event::ProducerReady);
             }
-            Order::Commit(batch, member_id) => {
-                let (end, may_have_retried) = self.commit(&batch, &member_id);
+            Order::Commit(batch, membership) => {
+                let (end, may_have_retried) = self.commit(&batch, &membership);
                 let goes_on = !matches!(end, CommitEnd::Failed);
                 self.inbox.report(Event::CommitEnded(end));
                 // librdkafka repeats EndTxn in silence, and the first copy, if only delayed, would end
@@ -135,10 +136,10 @@ impl Committer {
     }
 
     /// Also says whether the transaction's end took long enough to hide a retry.
-    fn commit(&self, batch: &Batch, member_id: &str) -> (CommitEnd, bool) {
+    fn commit(&self, batch: &Batch, membership: &Membership) -> (CommitEnd, bool) {
         let Some(writer) = &self.writer else { return (CommitEnd::Failed, false) };
         let producer = writer.producer();
-        let written = self.write(writer, batch, member_id);
+        let written = self.write(writer, batch, membership);
         let ending = Instant::now();
         let end = match written.and_then(|()| producer.commit_transaction(TRANSACTION_TIMEOUT)) {
             Ok(()) => CommitEnd::Committed(std::mem::take(&mut producer.context().ends())),
@@ -157,7 +158,7 @@ impl Committer {
         (end, ending.elapsed() >= SHORTEST_RETRY)
     }
 
-    fn write(&self, writer: &Writer<Context>, batch: &Batch, member_id: &str) -> KafkaResult<()> {
+    fn write(&self, writer: &Writer<Context>, batch: &Batch, membership: &Membership) -> KafkaResult<()> {
         let producer = writer.producer();
         producer.begin_transaction()?;
         *producer.context().ends() = vec![[None; 2]; batch.len()];
@@ -175,7 +176,7 @@ impl Committer {
         }
         writer.flush(TRANSACTION_TIMEOUT)?;
         // Taken last, since a rebalance makes it stale.
-        let proof = self.member.proof(member_id).ok_or(KafkaError::Global(Code::AssignmentLost))?;
+        let proof = self.member.proof(membership).ok_or(KafkaError::Global(Code::AssignmentLost))?;
         producer.send_offsets_to_transaction(&offsets, &proof, TRANSACTION_TIMEOUT)
     }
 }

@@ -9,7 +9,7 @@ use super::clients::Clients;
 use super::committer::{Committer, Order};
 use super::fetcher::Fetcher;
 use super::journal::JournalWriter;
-use super::member::Member;
+use super::member::{Member, Membership};
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::{Inbox, Mail, Monitor, Worker, restorer, watcher};
@@ -40,7 +40,7 @@ pub(super) struct Driver {
     facts: Facts,
     engine: Engine,
     member: Arc<Member>,
-    member_id: Option<Arc<str>>,
+    membership: Option<Membership>,
     fetcher: Fetcher<(TaskId, Source)>,
     journal: Option<JournalWriter>,
     caller: Caller,
@@ -84,7 +84,7 @@ impl Driver {
             restore: Cancel::default(),
             deadline: None,
             failure: None,
-            member_id: None,
+            membership: None,
             turn: 0,
             plan,
             facts,
@@ -159,8 +159,8 @@ impl Driver {
     fn open(&mut self, mail: Mail, now: Now) {
         match mail {
             Mail::Fetched => {}
-            Mail::Membership(id) => {
-                if self.member_id.replace(id.as_str().into()).is_some_and(|before| *before != id) {
+            Mail::Membership(current) => {
+                if self.membership.replace(current.clone()).is_some_and(|before| before != current) {
                     self.open(Mail::Event(Event::Doubt), now);
                 }
             }
@@ -232,7 +232,7 @@ impl Driver {
             match effect {
                 Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
                 Effect::Commit(batch) => {
-                    self.committer.order(Order::Commit(batch, self.member_id.clone().unwrap_or_default()))
+                    self.committer.order(Order::Commit(batch, self.membership.clone().unwrap_or_default()))
                 }
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();

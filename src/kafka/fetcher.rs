@@ -8,7 +8,8 @@ use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-use super::clients::{self, Clients, Logger};
+use super::clients::{self, Clients};
+use super::logger::Logger;
 use super::native::Queue;
 use super::patience::hopeless;
 use crate::error::Error;

@@ -7,8 +7,9 @@ use futures_util::future::{Either, select};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use tokio::sync::oneshot;
 
-use super::clients::{self, Clients, Logger};
+use super::clients::{self, Clients};
 use super::driver::{Driver, Prepared};
+use super::logger::Logger;
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::state_dir::StateDir;

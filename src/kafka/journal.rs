@@ -7,7 +7,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::Inbox;
-use super::clients::{self, Clients, Logger, logs_through_logger};
+use super::clients::{self, Clients};
+use super::logger::{Logger, logs_through_logger};
 use super::patience::{code_of, hopeless};
 use crate::engine::Event;
 use crate::engine::journal::JournalWrite;

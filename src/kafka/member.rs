@@ -2,7 +2,7 @@
 //! that waits for a handover does not stall the partitions that stay.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
@@ -10,7 +10,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMe
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 
-use super::clients::{self, Clients, Logger, logs_through_logger};
+use super::clients::{self, Clients};
+use super::logger::{Logger, logs_through_logger};
 use super::native::{Described, describe_topics, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, hopeless};
 use super::{Inbox, Mail};
@@ -24,6 +25,7 @@ struct Context {
     inbox: Inbox,
     /// Indexed by stream.
     inputs: Vec<String>,
+    losses: AtomicU64,
     owes_answer: AtomicBool,
     /// Nothing more will be committed, so a revoke is answered at once.
     is_closing: AtomicBool,
@@ -40,8 +42,11 @@ impl ConsumerContext for Context {
         };
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
         let partitions: Vec<_> = tasks.iter().map(|task| task.partition.0).collect();
-        self.inbox.send(Mail::Membership(member_id(consumer.client())));
-        if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+        let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        let is_loss = !is_assign && consumer.assignment_lost();
+        self.losses.fetch_add(is_loss.into(), SeqCst);
+        self.inbox.send(Mail::Membership(membership(consumer)));
+        if is_assign {
             tracing::info!(?partitions, "assigned");
             self.inbox.report(Event::Assigned(tasks));
             return warn_if_failed(consumer.incremental_assign(&TopicPartitionList::new()));
@@ -50,14 +55,30 @@ impl ConsumerContext for Context {
         if self.is_closing.load(SeqCst) {
             answer_revoke(consumer);
             self.has_left.store(true, SeqCst);
-        } else if consumer.assignment_lost() {
+        } else if is_loss {
             tracing::warn!(?partitions, "the group went on without this instance, which will rejoin");
             self.inbox.report(Event::Lost);
+            // Until it is answered, librdkafka sends heartbeats with no member id, and a broker
+            // that still knows the instance takes those for a twin's.
+            answer_revoke(consumer);
         } else {
             tracing::info!(?partitions, "handing over");
             self.inbox.report(Event::Revoked(tasks));
         }
     }
+}
+
+/// An unbroken stretch in the group. Work counts only under the one it was done in, since the
+/// broker does not check who owns a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Membership {
+    /// A member evicted in mid-rebalance is never told of a loss, and only gets a new id.
+    id: String,
+    losses: u64,
+}
+
+fn membership(consumer: &BaseConsumer<Context>) -> Membership {
+    Membership { id: member_id(consumer.client()), losses: consumer.context().losses.load(SeqCst) }
 }
 
 fn answer_revoke(consumer: &BaseConsumer<Context>) {
@@ -78,11 +99,12 @@ impl Member {
     /// Joins the group, and stays until `quit`.
     pub(super) fn join(plan: &Plan, clients: &Clients, inbox: &Inbox, quit: &Cancel) -> Result<Arc<Self>, Error> {
         let inputs: Vec<_> = plan.streams.iter().map(|stream| plan.name(stream.input)).collect();
-        let (logger, owes_answer, is_closing, has_left) = Default::default();
+        let (logger, losses, owes_answer, is_closing, has_left) = Default::default();
         let context = Context {
             logger,
             inbox: inbox.clone(),
             inputs: inputs.iter().map(|&input| input.into()).collect(),
+            losses,
             owes_answer,
             is_closing,
             has_left,
@@ -110,11 +132,8 @@ impl Member {
     }
 
     /// What lets the broker refuse a former owner's commit. `None` once the partitions are lost.
-    ///
-    /// A member evicted in mid-rebalance rejoins under a new id and is never told of a loss, and the
-    /// broker does not check who owns a partition. So work counts only under the id it was done with.
-    pub(super) fn proof(&self, done_as: &str) -> Option<ConsumerGroupMetadata> {
-        let is_current = || !done_as.is_empty() && !self.0.assignment_lost() && member_id(self.0.client()) == done_as;
+    pub(super) fn proof(&self, done_in: &Membership) -> Option<ConsumerGroupMetadata> {
+        let is_current = || !done_in.id.is_empty() && !self.0.assignment_lost() && membership(&self.0) == *done_in;
         self.0.group_metadata().filter(|_| is_current())
     }
 

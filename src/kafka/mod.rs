@@ -10,6 +10,7 @@ mod driver;
 mod fetcher;
 mod instance;
 mod journal;
+mod logger;
 mod member;
 mod native;
 mod patience;
@@ -33,8 +34,8 @@ enum Mail {
     Responses(Vec<(Ticket, Response)>),
     /// A partition's queue has records.
     Fetched,
-    /// The member's id, ahead of each rebalance that it reports.
-    Membership(String),
+    /// Comes ahead of each rebalance.
+    Membership(member::Membership),
     Stop,
     Failed(Error),
 }

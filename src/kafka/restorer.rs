@@ -8,8 +8,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
 
-use super::clients::{self, Clients, Logger};
+use super::clients::{self, Clients};
 use super::fetcher::Fetcher;
+use super::logger::Logger;
 use super::patience::{Patience, REQUEST_TIMEOUT};
 use super::rocks::Rocks;
 use super::topics;

@@ -6,7 +6,8 @@ use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-use super::clients::{self, Clients, Logger};
+use super::clients::{self, Clients};
+use super::logger::Logger;
 use super::native::{Description, describe_topics};
 use super::patience::{Patience, REQUEST_TIMEOUT};
 use crate::error::{Error, require};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use umavez_demo::audit::{Evidence, Report, audit, event_id};
 use umavez_demo::kafka::{Reader, Sender, eventually};
-use umavez_demo::process::{Service, free_address, get, metric};
+use umavez_demo::process::{Service, Signal, free_address, get, metric};
 use umavez_demo::provider::{Behaviour, Provider};
 use umavez_demo::purchases::{Generator, Mix};
 
@@ -82,6 +82,26 @@ fn once_in_order_and_paid_once_through_kills() {
     run.service.start().unwrap();
     let report = run.finish(1, 5);
     assert!(report.duplicates > 0 && report.malformed > 0 && report.paid_again > 0, "{report:?}");
+}
+
+#[test]
+fn one_owner_an_instance_frozen_past_its_session_commits_nothing_and_rejoins() {
+    let mut run = Deployment::new(Mix::default());
+    let mut other = service(&run.app, &run.provider.url());
+    other.set("ANTIFRAUDE_STATE_DIR", run.app.dir.path().join("other")).set("ANTIFRAUDE_TIMEOUT", "15s");
+    run.generator.send(6000).unwrap();
+    run.service.start().unwrap();
+    run.await_decisions(1000);
+    run.service.signal(Signal::STOP).unwrap();
+    other.start().unwrap();
+    run.await_decisions(6000);
+
+    run.service.signal(Signal::CONT).unwrap();
+    other.stop().unwrap();
+    run.generator.send(500).unwrap();
+    // What it starts on waking, before it learns of its loss, is allowed for like two more kills.
+    run.finish(1, 3);
+    assert!(run.service.log().contains("the group went on without this instance"));
 }
 
 #[test]

@@ -11,7 +11,8 @@ use anyhow::{Context, bail};
 use http_body_util::{BodyExt, Empty};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use rustix::process::{Pid, Signal, kill_process};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 
 use crate::kafka::eventually;
 
@@ -73,10 +74,15 @@ impl Service {
         }
     }
 
+    /// Fails if it is not running.
+    pub fn signal(&mut self, signal: Signal) -> anyhow::Result<()> {
+        self.require_alive()?;
+        Ok(kill_process(Pid::from_child(self.child.as_ref().context("it is not running")?), signal)?)
+    }
+
     /// Sends SIGTERM, and requires a clean end.
     pub fn stop(&mut self) -> anyhow::Result<()> {
-        self.require_alive()?;
-        kill_process(Pid::from_child(self.child.as_ref().context("it is not running")?), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         let status = self.wait()?;
         if !status.success() {
             bail!("the service ended with {status}:\n{}", self.log());
