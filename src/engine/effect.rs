@@ -1,6 +1,7 @@
 //! What the engine asks of its driver, and what the driver reports back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::journal::JournalWrite;
 use crate::guard::{Action, Attempt, Response, Ticket};
@@ -53,6 +54,8 @@ pub(crate) enum Event {
     Restored(Vec<Restored>),
     /// The tasks may no longer match Kafka: a topic changed, or others owned them meanwhile.
     Doubt,
+    /// The driver did not run for this long, as when the process is frozen.
+    Stalled(Duration),
     Responded(Ticket, Response),
     /// The record's offset, or `None` if it must be sent again.
     Journalled(usize, Option<Offset>),

@@ -78,6 +78,7 @@ impl Engine {
             Event::ProducerReady => self.producer_ready(),
             Event::Restored(restored) => self.activate(restored, now)?,
             Event::Doubt => self.recover(now.instant),
+            Event::Stalled(length) => self.dispatchers.iter_mut().for_each(|guard| guard.handle_stall(length)),
             Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
             Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
             Event::CommitEnded(end) => self.handle_commit_end(end, now),

@@ -48,7 +48,7 @@ type Timer = (Instant, u64);
 #[derive(Clone, Copy)]
 enum Phase {
     Queued,
-    InFlight { timer: Timer, began: Instant, permit: Permit },
+    InFlight { timer: Timer, began: Instant, permit: Permit, has_stalled: bool },
     Pausing { timer: Timer },
 }
 
@@ -181,7 +181,7 @@ impl Dispatcher {
         self.serial += 1;
         let timer = (now + self.guard.timeout.min(ask.time_left), self.serial);
         ask.attempts = ask.attempts.saturating_add(1);
-        ask.phase = Phase::InFlight { timer, began: now, permit: self.health.admit(ask.lane) };
+        ask.phase = Phase::InFlight { timer, began: now, permit: self.health.admit(ask.lane), has_stalled: false };
         self.in_flight[ask.lane as usize] += 1;
         self.timers.insert(timer, subject.clone());
         let future = (ask.request)(CallContext { subject: subject.clone(), attempt: ask.attempts, deadline: timer.0 });
@@ -235,7 +235,7 @@ impl Dispatcher {
 
     /// Frees the slot of an attempt in flight, and shows the breaker how it went.
     fn land(&mut self, lane: Lane, phase: Phase, sign: Sign, now: Instant) {
-        let Phase::InFlight { timer, began, permit } = phase else { return };
+        let Phase::InFlight { timer, began, permit, .. } = phase else { return };
         self.timers.remove(&timer);
         self.in_flight[lane as usize] -= 1;
         self.metrics.duration.record(now.saturating_duration_since(began));
@@ -251,6 +251,21 @@ impl Dispatcher {
     fn tell(&mut self, subject: &Subject, ask: Ask, failure: Option<Failure>) {
         let Ask { waiters, attempts, .. } = ask;
         self.verdicts.push_back(Verdict { task: subject.task, waiters, attempts, failure });
+    }
+
+    /// Gives attempts in flight back the time for which this process stood still. Their answers may
+    /// be waiting unread, and timing them all out would buy them again and open the breaker.
+    /// Only once each, or steps that keep blocking would let a call hang for ever.
+    pub(crate) fn handle_stall(&mut self, length: Duration) {
+        for ask in self.asks.values_mut() {
+            if let Phase::InFlight { timer, began, has_stalled, .. } = &mut ask.phase
+                && !std::mem::replace(has_stalled, true)
+                && let Some(subject) = self.timers.remove(timer)
+            {
+                (timer.0, *began) = (timer.0 + length, *began + length);
+                self.timers.insert(*timer, subject);
+            }
+        }
     }
 
     /// Starts nothing more for a task. Its attempts in flight go on, as they may have been billed.

@@ -23,6 +23,9 @@ use crate::topology::{Facts, Plan};
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Far longer than the loop ever sleeps.
+const STALL: Duration = Duration::from_secs(1);
+
 pub(super) fn now() -> Now {
     Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
 }
@@ -94,7 +97,7 @@ impl Driver {
     }
 
     pub(super) fn run(mut self, mailbox: &Receiver<Mail>, monitor: &Monitor) -> Result<(), Error> {
-        let (mut next_chores, mut is_busy) = (Instant::now(), true);
+        let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), Instant::now(), true);
         while !self.engine.has_stopped() {
             let before = now();
             if next_chores <= before.instant {
@@ -111,6 +114,11 @@ impl Driver {
                 }
             }
             let now = now();
+            let gap = now.instant - std::mem::replace(&mut last_turn, now.instant);
+            if gap >= STALL {
+                tracing::warn!(?gap, "processing stood still: the process was frozen, or a step blocked");
+                self.open(Mail::Event(Event::Stalled(gap)), now);
+            }
             // Before any timer, so that an answer that is here already does not time out.
             mailbox.try_iter().for_each(|mail| self.open(mail, now));
             is_busy = self.work(now).unwrap_or_else(|error| {

@@ -90,7 +90,7 @@ fn one_owner_an_instance_frozen_past_its_session_commits_nothing_and_rejoins() {
     let mut other = service(&run.app, &run.provider.url());
     other.set("ANTIFRAUDE_STATE_DIR", run.app.dir.path().join("other")).set("ANTIFRAUDE_TIMEOUT", "15s");
     run.generator.send(6000).unwrap();
-    run.service.start().unwrap();
+    run.service.set("ANTIFRAUDE_TIMEOUT", "5s").start().unwrap();
     run.await_decisions(1000);
     run.service.signal(Signal::STOP).unwrap();
     other.start().unwrap();
@@ -101,7 +101,8 @@ fn one_owner_an_instance_frozen_past_its_session_commits_nothing_and_rejoins() {
     run.generator.send(500).unwrap();
     // What it starts on waking, before it learns of its loss, is allowed for like two more kills.
     run.finish(1, 3);
-    assert!(run.service.log().contains("the group went on without this instance"));
+    let log = run.service.log();
+    assert!(log.contains("the group went on without this instance") && !log.contains("the breaker opened"), "{log}");
 }
 
 #[test]

@@ -67,3 +67,15 @@ fn a_late_error_does_not_pass_for_the_retrys() {
     dispatcher.handle_error(&ticket, CallError::permanent("400"), now + BACKOFF);
     assert_eq!((actions(&mut dispatcher).0, dispatcher.calls_in_flight()), (vec!["start"], 1));
 }
+
+#[test]
+fn time_for_which_the_process_stood_still_is_given_back_once() {
+    let (mut dispatcher, _, now) = timed_out();
+    let (began, stall) = (now + BACKOFF, Duration::from_secs(60));
+    dispatcher.advance(true, began);
+    dispatcher.handle_stall(stall);
+    dispatcher.handle_stall(stall);
+    dispatcher.advance(true, began + stall);
+    assert_eq!(actions(&mut dispatcher).0, ["start"]);
+    assert_eq!(dispatcher.poll_timeout(began + stall), Some(began + stall + Guard::default().timeout));
+}
