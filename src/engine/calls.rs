@@ -91,7 +91,7 @@ impl Engine {
     /// How many answers a task's input may make it wait for. While others keep the provider busy it
     /// still gets one a commit, so that it is never starved and records that need no call flow.
     pub(super) fn most_awaited(&self, id: TaskId) -> usize {
-        let Some(task) = self.seats.0.get(&id).and_then(Seat::task) else { return 0 };
+        let Some(task) = self.seats.task(id) else { return 0 };
         let appetite = self.dispatchers_of(id).map(Dispatcher::appetite).min().unwrap_or(1);
         (task.awaited_answers() + appetite).max(usize::from(!task.has_changed()))
     }
@@ -109,7 +109,7 @@ impl Engine {
 
     /// While a provider is down, letters stay unread, but for finding one to probe with.
     pub(super) fn wants_letters(&self, id: TaskId, now: Now) -> bool {
-        let next_due = self.seats.0.get(&id).and_then(|seat| seat.task()?.next_letter_due());
+        let next_due = self.seats.task(id).and_then(Task::next_letter_due);
         let lacks_a_probe = next_due.is_none_or(|due| due > now.unix_ms);
         self.dispatchers_of(id)
             .all(|guard| guard.letters_flow() || (lacks_a_probe && guard.has_room_for_a_letter(now.instant)))

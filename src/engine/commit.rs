@@ -157,7 +157,7 @@ impl Engine {
 
     fn save(&mut self, snapshots: Vec<(TaskId, Snapshot)>, now: Now) {
         let vouched = snapshots.into_iter().filter_map(|(id, mut snapshot)| {
-            self.seats.task_mut(id)?.vouch_for(&mut snapshot, now.unix_ms);
+            self.seats.task(id)?.vouch_for(&mut snapshot, now.unix_ms);
             Some(snapshot)
         });
         let snapshots: Vec<_> = vouched.collect();
@@ -192,7 +192,7 @@ impl Engine {
                 self.account_for(&batch, now.instant);
                 self.save(snapshots, now);
             }
-            CommitEnd::Refused if batch.iter().all(|part| self.seats.task_mut(part.task).is_some()) => {
+            CommitEnd::Refused if batch.iter().all(|part| self.seats.task(part.task).is_some()) => {
                 self.cycle.metrics.refused.increment(1);
                 self.cycle.in_flight = Some(InFlight { batch, snapshots, is_held: true });
             }

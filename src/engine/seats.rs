@@ -48,6 +48,10 @@ impl Seats {
         self.0.entry(task).or_insert_with(vacant).is_leaving = false;
     }
 
+    pub(super) fn task(&self, task: TaskId) -> Option<&Task> {
+        self.0.get(&task)?.task()
+    }
+
     pub(super) fn task_mut(&mut self, task: TaskId) -> Option<&mut Task> {
         self.0.get_mut(&task)?.task_mut()
     }

@@ -117,7 +117,7 @@ impl Driver {
             let gap = now.instant - std::mem::replace(&mut last_turn, now.instant);
             if gap >= STALL {
                 tracing::warn!(?gap, "processing stood still: the process was frozen, or a step blocked");
-                self.open(Mail::Event(Event::Stalled(gap)), now);
+                self.handle(Event::Stalled(gap), now);
             }
             // Before any timer, so that an answer that is here already does not time out.
             mailbox.try_iter().for_each(|mail| self.open(mail, now));
@@ -169,7 +169,7 @@ impl Driver {
             Mail::Fetched => {}
             Mail::Membership(current) => {
                 if self.membership.replace(current.clone()).is_some_and(|before| before != current) {
-                    self.open(Mail::Event(Event::Doubt), now);
+                    self.handle(Event::Doubt, now);
                 }
             }
             Mail::Failed(error) => self.fail(error),
@@ -181,7 +181,7 @@ impl Driver {
             Mail::Responses(responses) => {
                 for (ticket, response) in responses {
                     self.caller.note_ended(&ticket);
-                    self.open(Mail::Event(Event::Responded(ticket, response)), now);
+                    self.handle(Event::Responded(ticket, response), now);
                 }
             }
             Mail::Event(event) => {
@@ -190,9 +190,13 @@ impl Driver {
                 {
                     self.facts = latest.facts.clone();
                 }
-                self.engine.handle(event, now).unwrap_or_else(|error| self.fail(error));
+                self.handle(event, now);
             }
         }
+    }
+
+    fn handle(&mut self, event: Event, now: Now) {
+        self.engine.handle(event, now).unwrap_or_else(|error| self.fail(error));
     }
 
     fn fail(&mut self, error: Error) {
