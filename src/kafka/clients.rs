@@ -197,6 +197,9 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     settings: &ClientConfig,
     context: C,
 ) -> Result<T, Error> {
+    // Each thread of librdkafka has state in OpenSSL, even without TLS. Unless it is started this way,
+    // OpenSSL frees that at exit, under the threads that are still ending.
+    openssl_sys::init();
     settings
         .create_with_context(context)
         .map_err(|error| Error::Config(format!("{error}. Check the Kafka properties.")))

@@ -37,3 +37,28 @@ pub(super) fn member_id<C: ClientContext>(client: &Client<C>) -> String {
 fn c_string(text: &str) -> KafkaResult<CString> {
     Ok(CString::new(text)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::{c_int, c_void};
+
+    use rdkafka::producer::BaseProducer;
+
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> c_int;
+        fn OPENSSL_init_crypto(options: u64, settings: *const c_void) -> c_int;
+    }
+
+    /// A failure shows as an abort of the test program, after its last test.
+    #[test]
+    fn openssl_is_not_torn_down_at_exit_under_the_threads_of_a_client() {
+        extern "C" fn check() {
+            // SAFETY: the settings may be null. It answers 0 once OpenSSL has been cleaned up.
+            assert_eq!(unsafe { OPENSSL_init_crypto(0, std::ptr::null()) }, 1, "OpenSSL was cleaned up at exit");
+        }
+        // Handlers run last to first, so this one follows any that the client's start adds.
+        assert_eq!(atexit(check), 0);
+        let context = rdkafka::producer::DefaultProducerContext;
+        let _: BaseProducer = crate::kafka::clients::create(&rdkafka::ClientConfig::new(), context).unwrap();
+    }
+}

@@ -38,6 +38,8 @@ pub struct Cluster {
 }
 
 fn settings(brokers: &str) -> ClientConfig {
+    // Keeps OpenSSL from freeing, at exit, what librdkafka's threads still use.
+    openssl_sys::init();
     let mut settings = ClientConfig::new();
     settings
         .set("bootstrap.servers", brokers)
