@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, require};
+use crate::oauth::OAuth;
 use crate::time::LONGEST;
 
 /// Where an instance runs and within which bounds. Make one with [`Config::new`], then set fields.
@@ -29,12 +30,19 @@ pub struct Config {
     pub keep_state_on_replay: bool,
     /// Bytes for unfinished records, batches, caches and RocksDB. Default: 128 MiB.
     pub memory: usize,
+    /// How many threads run steps. Each is a member of the group, and gets an even share of `memory`
+    /// and of the call slots, so one with no partition wastes its share. Default: 1.
+    pub threads: usize,
+    /// How the group shares out partitions. Default: [`GroupProtocol::Classic`].
+    pub group_protocol: GroupProtocol,
     /// How long the start waits for a broker. Default: 30 s.
     pub connect_timeout: Duration,
     /// How long a graceful stop may take. Default: 25 s.
     pub shutdown_timeout: Duration,
     /// librdkafka properties for every client, such as those of TLS and SASL.
     pub kafka: KafkaProperties,
+    /// Where tokens come from, for brokers that ask for SASL/OAUTHBEARER.
+    pub oauth: Option<OAuth>,
 }
 
 impl Config {
@@ -48,20 +56,38 @@ impl Config {
             redrive: Redrive::default(),
             keep_state_on_replay: false,
             memory: 128 << 20,
+            threads: 1,
+            group_protocol: GroupProtocol::Classic,
             connect_timeout: Duration::from_secs(30),
             shutdown_timeout: Duration::from_secs(25),
             kafka: KafkaProperties::default(),
+            oauth: None,
         }
     }
 
+    pub(crate) fn memory_per_thread(&self) -> usize {
+        self.memory / self.threads
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        require(self.memory >= 16 << 20, || "memory must be at least 16 MiB".into())?;
+        require((1..=256).contains(&self.threads), || "threads must be from 1 to 256".into())?;
+        require(self.memory_per_thread() >= 16 << 20, || "memory must be at least 16 MiB for each thread".into())?;
         let longest = self.connect_timeout.max(self.shutdown_timeout).max(self.redrive.delay);
         require(longest <= LONGEST, || "timeouts and the redrive delay must be under 100 years".into())?;
         require(self.redrive.limit > 0, || {
             "the redrive limit must be at least 1; to have no redrives, turn them off".into()
         })
     }
+}
+
+/// Kafka's two protocols for consumer groups. The guarantees are the same under both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupProtocol {
+    /// A restart causes no rebalance, and a dead instance is replaced after 10 s.
+    Classic,
+    /// KIP-848, for Kafka 4.0 and later. A rebalance waits only for the instances that it concerns, but the
+    /// broker sets the pace: by default a killed instance's partitions wait 45 s, even if it restarts.
+    Consumer,
 }
 
 /// The first position of a new application.

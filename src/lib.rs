@@ -49,6 +49,7 @@ mod guard;
 mod ids;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod oauth;
 mod record;
 mod restore;
 mod store;
@@ -58,13 +59,14 @@ pub mod testing;
 mod time;
 mod topology;
 
-pub use config::{Config, KafkaProperties, Redrive, StartFrom};
+pub use config::{Config, GroupProtocol, KafkaProperties, Redrive, StartFrom};
 pub use engine::{ExternalStatus, Status};
 pub use error::Error;
 pub use guard::{BreakerPolicy, BreakerState, CallContext, CallError, Guard, RetryPolicy};
 pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
 pub use kafka::{Instance, Monitor, termination};
+pub use oauth::{OAuth, OAuthToken};
 pub use record::{Header, Headers, Record};
 pub use telemetry::Tally;
 pub use topology::{External, Stream, Topology};

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::seats::Seat;
+use super::standing::Standing;
 use super::{Batch, CommitEnd, Effect, Engine};
 use crate::ids::TaskId;
 use crate::store::Snapshot;
@@ -24,6 +25,10 @@ const REFRESH: Duration = Duration::from_secs(60 * 60);
 /// What a restart must read from the changelogs is bounded by these two.
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 const MOST_UNSAVED_RECORDS: usize = 1_000_000;
+
+/// A transaction that takes this long means that Kafka is out of reach, and the group may go on
+/// without this instance.
+const OVERDUE: Duration = Duration::from_secs(2);
 
 const FAILURE_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -68,6 +73,10 @@ impl Cycle {
         self.in_flight.is_some()
     }
 
+    pub(super) fn is_overdue(&self, now: Instant) -> bool {
+        self.is_committing() && now.saturating_duration_since(self.sealed_at) >= OVERDUE
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.in_flight.is_none() && !self.is_saving
     }
@@ -83,14 +92,21 @@ impl Cycle {
 }
 
 impl Engine {
-    /// When the filling batch is due, if it holds anything.
+    /// Whether to commit even with nothing new, to learn if calls may start.
+    fn must_check_standing(&self) -> bool {
+        self.standing == Standing::Unsure && !self.dispatchers.is_empty() && self.seats.staying().next().is_some()
+    }
+
+    /// When the filling batch is due, if it is worth a transaction.
     fn seal_time(&self) -> Option<Instant> {
         let is_urgent = |seat: &Seat| seat.is_leaving || seat.task().is_some_and(Task::must_commit_first);
         let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() > BACKLOG
             && self.room() > 0
+            && !self.must_check_standing()
             && !self.seats.0.values().any(is_urgent);
         let grown = if can_grow { self.cycle.sealed_at + BATCH_UNDER_BACKLOG } else { self.cycle.sealed_at };
-        self.seats.tasks().any(Task::has_changed).then(|| self.cycle.next_commit.max(grown))
+        (self.must_check_standing() || self.seats.tasks().any(Task::has_changed))
+            .then(|| self.cycle.next_commit.max(grown))
     }
 
     pub(super) fn commit_timeout(&self) -> Option<Instant> {
@@ -116,7 +132,7 @@ impl Engine {
         if seal_time.is_some_and(|due| now.instant < due) {
             return;
         }
-        let is_refresh = self.cycle.next_refresh <= now.instant;
+        let is_refresh = self.cycle.next_refresh <= now.instant || self.must_check_standing();
         if is_refresh {
             self.cycle.next_refresh = now.instant + REFRESH;
         }
@@ -125,10 +141,11 @@ impl Engine {
         self.cycle.unsaved_records += batch.iter().flat_map(|part| &part.logs).map(|log| log.len()).sum::<usize>();
         let snapshots = self.take_due_snapshots(now.instant);
         if batch.is_empty() {
-            return self.save(snapshots, now);
+            return self.save(snapshots);
         }
         let batch = Batch::from(batch);
         self.cycle.sealed_at = now.instant;
+        self.standing.note_sealed();
         self.cycle.in_flight = Some(InFlight { batch: batch.clone(), snapshots, is_held: false });
         self.effects.push_back(Effect::Commit(batch));
     }
@@ -155,9 +172,9 @@ impl Engine {
             .collect()
     }
 
-    fn save(&mut self, snapshots: Vec<(TaskId, Snapshot)>, now: Now) {
+    fn save(&mut self, snapshots: Vec<(TaskId, Snapshot)>) {
         let vouched = snapshots.into_iter().filter_map(|(id, mut snapshot)| {
-            self.seats.task(id)?.vouch_for(&mut snapshot, now.unix_ms);
+            self.seats.task(id)?.vouch_for(&mut snapshot);
             Some(snapshot)
         });
         let snapshots: Vec<_> = vouched.collect();
@@ -186,11 +203,12 @@ impl Engine {
         match end {
             CommitEnd::Committed(ends) => {
                 for (part, ends) in batch.iter().zip(ends) {
-                    self.seats.task_mut(part.task).into_iter().for_each(|task| task.handle_committed(ends));
+                    self.seats.task_mut(part.task).into_iter().for_each(|task| task.handle_committed(part, ends));
                 }
                 self.ownership.note_progress();
+                self.standing.note_committed();
                 self.account_for(&batch, now.instant);
-                self.save(snapshots, now);
+                self.save(snapshots);
             }
             CommitEnd::Refused if batch.iter().all(|part| self.seats.task(part.task).is_some()) => {
                 self.cycle.metrics.refused.increment(1);

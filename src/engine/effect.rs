@@ -16,7 +16,7 @@ pub(crate) type Batch = Arc<[TaskBatch]>;
 pub(crate) enum Effect {
     /// Make a new transactional producer, which ends what the old one left open. Then `ProducerReady`.
     RenewProducer,
-    /// Run `restore` for these tasks. Then `Restored`, with no task if it was cancelled.
+    /// Run `restore` for these tasks. Then `Restored`, with those that it finished.
     Restore(Vec<TaskId>),
     CancelRestore,
     Fetch(Vec<(TaskId, Source, Offset)>),
@@ -52,7 +52,7 @@ pub(crate) enum Event {
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),
-    /// The tasks may no longer match Kafka: a topic changed, or others owned them meanwhile.
+    /// The tasks may no longer match Kafka: a topic was cut, made again or grown.
     Doubt,
     /// The driver did not run for this long, as when the process is frozen.
     Stalled(Duration),

@@ -10,6 +10,7 @@ mod effect;
 pub(crate) mod journal;
 mod ownership;
 mod seats;
+mod standing;
 mod status;
 
 use std::collections::VecDeque;
@@ -24,6 +25,7 @@ use commit::Cycle;
 use journal::Journal;
 use ownership::Ownership;
 use seats::Seats;
+use standing::Standing;
 
 use crate::error::Error;
 use crate::guard::Dispatcher;
@@ -34,6 +36,9 @@ use crate::task::Task;
 use crate::time::Now;
 use crate::topology::Plan;
 
+/// A driver reports a gap this long between two of its turns. It is far shorter than any session.
+pub(crate) const STALL: Duration = Duration::from_secs(1);
+
 /// The most records read from one partition before the others get their turn.
 const QUANTUM: usize = 1024;
 
@@ -43,6 +48,7 @@ pub(crate) struct Engine {
     budget: Budget,
     seats: Seats,
     ownership: Ownership,
+    standing: Standing,
     /// Indexed by external. Calls outlive the tasks that asked for them.
     dispatchers: Vec<Dispatcher>,
     journal: Journal,
@@ -51,18 +57,20 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// `seed` sets the jitter.
+    /// The engine of one thread, with its share of the memory and the slots. `seed` sets the jitter.
     pub(crate) fn new(plan: Arc<Plan>, storage: Arc<dyn Storage>, seed: u64, now: Now) -> Self {
-        let externals = plan.externals.iter().enumerate();
-        let dispatchers = externals
-            .map(|(index, it)| Dispatcher::new(ExternalId(index), it.store.as_str(), it.guard, seed, now.instant));
+        let guards = plan.externals.iter().map(|it| it.guard.share(plan.config.threads));
+        let dispatchers = plan.externals.iter().zip(guards.clone()).enumerate().map(|(index, (it, guard))| {
+            Dispatcher::new(ExternalId(index), it.store.as_str(), guard, seed, now.instant)
+        });
         Self {
             storage,
-            budget: Budget(plan.config.memory),
+            budget: Budget(plan.config.memory_per_thread()),
             seats: Seats::default(),
             ownership: Ownership::new(now.instant),
+            standing: Standing::Sure,
             dispatchers: dispatchers.collect(),
-            journal: Journal::new(plan.externals.iter().map(|it| it.guard.max_in_flight).sum(), now.instant),
+            journal: Journal::new(guards.map(|guard| guard.max_in_flight).sum(), now.instant),
             cycle: Cycle::new(now.instant),
             effects: VecDeque::new(),
             plan,
@@ -78,7 +86,10 @@ impl Engine {
             Event::ProducerReady => self.producer_ready(),
             Event::Restored(restored) => self.activate(restored, now)?,
             Event::Doubt => self.recover(now.instant),
-            Event::Stalled(length) => self.dispatchers.iter_mut().for_each(|guard| guard.handle_stall(length)),
+            Event::Stalled(length) => {
+                self.standing = Standing::Unsure;
+                self.dispatchers.iter_mut().for_each(|guard| guard.handle_stall(length));
+            }
             Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
             Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
             Event::CommitEnded(end) => self.handle_commit_end(end, now),
@@ -131,8 +142,10 @@ impl Engine {
     /// The urgent part of `advance`: fills the slots that answers freed, and journals the answers.
     /// A driver that carries these effects out first keeps the provider busy while steps run.
     pub(crate) fn refill_slots(&mut self, now: Now) {
+        let may_call =
+            self.standing == Standing::Sure && self.journal.has_room() && !self.cycle.is_overdue(now.instant);
         for dispatcher in &mut self.dispatchers {
-            dispatcher.advance(self.journal.has_room(), now.instant);
+            dispatcher.advance(may_call, now.instant);
             self.effects.extend(std::iter::from_fn(|| dispatcher.poll_action()).map(Effect::from));
         }
         self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::seats::Phase;
+use super::seats::{Phase, Seat};
+use super::standing::Standing;
 use super::{Effect, Engine};
 use crate::error::Error;
 use crate::ids::TaskId;
@@ -19,11 +20,17 @@ enum Producer {
     Ready,
 }
 
+/// One restore runs at a time, for every task that needs it.
+struct Restore {
+    tasks: Vec<TaskId>,
+    is_cancelled: bool,
+}
+
 pub(super) struct Ownership {
     producer: Producer,
     pub(super) recoveries: u64,
     failures_in_a_row: u32,
-    is_restoring: bool,
+    restore: Option<Restore>,
     owes_release: bool,
     has_joined: bool,
     is_stopping: bool,
@@ -36,7 +43,7 @@ impl Ownership {
             producer,
             recoveries: 0,
             failures_in_a_row: 0,
-            is_restoring: false,
+            restore: None,
             owes_release: false,
             has_joined: false,
             is_stopping: false,
@@ -91,13 +98,20 @@ impl Engine {
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
-        let Ownership { is_stopping, is_restoring, owes_release, .. } = self.ownership;
-        is_stopping
-            && !is_restoring
+        let Ownership { is_stopping, restore, owes_release, .. } = &self.ownership;
+        *is_stopping
+            && restore.is_none()
             && !owes_release
             && self.seats.0.is_empty()
             && self.journal.is_idle()
             && self.cycle.is_idle()
+    }
+
+    /// Whether the task's local copy may yet be read or written.
+    pub(crate) fn uses_storage_of(&self, task: TaskId) -> bool {
+        self.seats.task(task).is_some()
+            || self.cycle.is_saving()
+            || self.ownership.restore.as_ref().is_some_and(|restore| restore.tasks.contains(&task))
     }
 
     fn wind_down(&mut self, tasks: &[TaskId]) {
@@ -110,13 +124,13 @@ impl Engine {
             }
             self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.wind_down(id));
         }
-        self.cancel_unwanted_restore();
     }
 
     /// The one way on after an abort, a fence or a doubt: drop what is uncommitted, renew the
     /// producer, and believe Kafka.
     pub(super) fn recover(&mut self, now: Instant) {
         self.drop_tasks();
+        self.standing = Standing::Unsure;
         self.ownership.recoveries += 1;
         let failures = self.ownership.failures_in_a_row;
         self.ownership.failures_in_a_row = failures.saturating_add(1);
@@ -135,11 +149,14 @@ impl Engine {
             }
             self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.forget(id));
         }
-        self.cancel_unwanted_restore();
     }
 
-    fn cancel_unwanted_restore(&mut self) {
-        if self.ownership.is_restoring && !self.seats.0.values().any(|seat| matches!(seat.phase, Phase::Restoring)) {
+    /// A restore keeps what it has read, so the next one goes on from there with the right tasks.
+    fn cancel_outdated_restore(&mut self) {
+        let Some(restore) = self.ownership.restore.as_mut().filter(|restore| !restore.is_cancelled) else { return };
+        let is_wanted = |task| self.seats.0.get(task).is_some_and(|seat| matches!(seat.phase, Phase::Restoring));
+        if !restore.tasks.iter().all(is_wanted) || self.seats.0.values().any(Seat::awaits_restore) {
+            restore.is_cancelled = true;
             self.effects.push_back(Effect::CancelRestore);
         }
     }
@@ -156,7 +173,7 @@ impl Engine {
     }
 
     pub(super) fn activate(&mut self, restored: Vec<Restored>, now: Now) -> Result<(), Error> {
-        self.ownership.is_restoring = false;
+        self.ownership.restore = None;
         let mut fetches = Vec::new();
         for mut restored in restored {
             let id = restored.task;
@@ -169,11 +186,15 @@ impl Engine {
             seat.phase =
                 Phase::Active(Box::new(Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?));
         }
+        for unfinished in self.seats.0.values_mut().filter(|seat| matches!(seat.phase, Phase::Restoring)) {
+            unfinished.phase = Phase::Waiting;
+        }
         self.effects.push_back(Effect::Fetch(fetches));
         Ok(())
     }
 
     pub(super) fn advance_ownership(&mut self, now: Instant) {
+        self.cancel_outdated_restore();
         // A batch in flight may hold any task's work, and only its end says what is committed.
         if self.cycle.is_committing() {
             return;
@@ -203,20 +224,19 @@ impl Engine {
     /// A restore must find on disk all that was being saved, and in the journal every answer that
     /// a dropped task held.
     fn restore_what_waits(&mut self) {
-        if self.ownership.is_restoring || self.cycle.is_saving() {
+        if self.ownership.restore.is_some() || self.cycle.is_saving() {
             return;
         }
-        let waiting =
-            self.seats.0.iter_mut().filter(|(_, seat)| matches!(seat.phase, Phase::Waiting) && !seat.is_leaving);
-        let waiting: Vec<_> = waiting.collect();
+        let waiting: Vec<_> = self.seats.0.iter_mut().filter(|(_, seat)| seat.awaits_restore()).collect();
         if waiting.is_empty() || waiting.iter().any(|&(&id, _)| self.journal.is_busy_for(id)) {
             return;
         }
-        let begin = |(&id, seat): (&TaskId, &mut super::seats::Seat)| {
+        let begin = |(&id, seat): (&TaskId, &mut Seat)| {
             seat.phase = Phase::Restoring;
             id
         };
-        self.effects.push_back(Effect::Restore(waiting.into_iter().map(begin).collect()));
-        self.ownership.is_restoring = true;
+        let tasks: Vec<_> = waiting.into_iter().map(begin).collect();
+        self.effects.push_back(Effect::Restore(tasks.clone()));
+        self.ownership.restore = Some(Restore { tasks, is_cancelled: false });
     }
 }

@@ -31,6 +31,10 @@ impl Seat {
         if let Phase::Active(task) = &mut self.phase { Some(task) } else { None }
     }
 
+    pub(super) fn awaits_restore(&self) -> bool {
+        matches!(self.phase, Phase::Waiting) && !self.is_leaving
+    }
+
     /// Input records that are not yet read.
     pub(super) fn unread(&self) -> u64 {
         let read_to = self.task().map_or(self.input_end, |task| task.read_to(crate::ids::Source::Input));

@@ -40,6 +40,31 @@ pub struct ExternalStatus {
     pub calls_in_flight: usize,
 }
 
+impl Status {
+    /// Of two threads together. The breaker is the one that lets fewer calls through.
+    pub(crate) fn merge(mut self, mut other: Self) -> Self {
+        // One that has not reported yet names no external.
+        if self.externals.is_empty() {
+            std::mem::swap(&mut self.externals, &mut other.externals);
+        }
+        for (own, other) in self.externals.iter_mut().zip(other.externals) {
+            own.calls_in_flight += other.calls_in_flight;
+            if own.breaker == BreakerState::Closed || other.breaker == BreakerState::Open {
+                own.breaker = other.breaker;
+            }
+        }
+        self.tally.add(other.tally);
+        Self {
+            ready: self.ready && other.ready,
+            partitions: self.partitions + other.partitions,
+            lag: self.lag + other.lag,
+            unfinished: self.unfinished + other.unfinished,
+            recoveries: self.recoveries + other.recoveries,
+            ..self
+        }
+    }
+}
+
 impl Engine {
     pub(crate) fn status(&self, now: Now) -> Status {
         let unfinished = |source| self.seats.sum(|task| task.unfinished(source));

@@ -36,6 +36,8 @@ struct Ask {
     lane: Lane,
     phase: Phase,
     attempts: u32,
+    /// One of them failed while this process stood still, and does not count.
+    was_excused: bool,
     /// What is left of the deadline for all attempts.
     time_left: Duration,
     /// Its task is going away, so no retry follows the attempt in flight.
@@ -95,7 +97,16 @@ impl Dispatcher {
         let ask = self.asks.entry(subject.clone()).or_insert_with(|| {
             self.queues[lane as usize].push_back(subject);
             let (waiters, time_left) = (SmallVec::new(), self.guard.deadline);
-            Ask { request, waiters, lane, phase: Phase::Queued, attempts: 0, time_left, is_last_attempt: false }
+            Ask {
+                request,
+                waiters,
+                lane,
+                phase: Phase::Queued,
+                attempts: 0,
+                was_excused: false,
+                time_left,
+                is_last_attempt: false,
+            }
         });
         ask.waiters.push(waiter);
         ask.is_last_attempt = false;
@@ -142,9 +153,8 @@ impl Dispatcher {
         self.fail(&ticket.subject, Failure::new(cause, format_args!("{}: {error}", self.name)), sign, retry_after, now);
     }
 
-    /// Fires due timers, and starts what may start. `journal_has_room` holds calls back while too
-    /// many answers could still be lost.
-    pub(crate) fn advance(&mut self, journal_has_room: bool, now: Instant) {
+    /// Fires due timers, and starts what may start. Without `may_call` questions wait.
+    pub(crate) fn advance(&mut self, may_call: bool, now: Instant) {
         while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
             let ((_, serial), subject) = due.remove_entry();
             self.fire(subject, serial, now);
@@ -152,7 +162,7 @@ impl Dispatcher {
         for lane in [Lane::Fresh, Lane::Letters] {
             while !self.queues[lane as usize].is_empty() {
                 let is_admitted = self.health.would_admit(lane, now);
-                if is_admitted && !(journal_has_room && self.has_slot(lane, now)) {
+                if is_admitted && !(may_call && self.has_slot(lane, now)) {
                     break;
                 }
                 let Some(subject) = self.queues[lane as usize].pop_front() else { break };
@@ -211,16 +221,25 @@ impl Dispatcher {
         now: Instant,
     ) {
         let Some(mut ask) = self.asks.swap_remove(subject) else { return };
-        let Phase::InFlight { began, permit, .. } = ask.phase else { return };
+        let Phase::InFlight { began, permit, has_stalled, .. } = ask.phase else { return };
+        // The freeze may have broken its connection. Only once, or steps that keep blocking would pay for ever.
+        let is_excused =
+            has_stalled && sign == Sign::Failing && retry_after == Some(Duration::ZERO) && !ask.was_excused;
         self.metrics.failed(failure.cause);
-        self.land(ask.lane, ask.phase, sign, now);
+        self.land(ask.lane, ask.phase, if is_excused { Sign::Unclear } else { sign }, now);
         if ask.is_last_attempt && retry_after.is_some() {
             // Its records stay unfinished, for the task's next owner.
             return;
         }
+        if is_excused {
+            (ask.was_excused, ask.phase) = (true, Phase::Queued);
+            self.queues[ask.lane as usize].push_front(subject.clone());
+            return drop(self.asks.insert(subject.clone(), ask));
+        }
+        let counted = ask.attempts - u32::from(ask.was_excused);
         ask.time_left = ask.time_left.saturating_sub(now.saturating_duration_since(began));
         let retry_after = retry_after.filter(|_| !permit.is_probe);
-        match retry_after.and_then(|at_least| self.retrier.pause(ask.attempts, at_least, ask.time_left, now)) {
+        match retry_after.and_then(|at_least| self.retrier.pause(counted, at_least, ask.time_left, now)) {
             Some(pause) => {
                 self.serial += 1;
                 let timer = (now + pause, self.serial);

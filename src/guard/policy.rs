@@ -12,7 +12,7 @@ use crate::time::{DAY, LONGEST};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Guard {
-    /// Calls at once. Default: 64.
+    /// Calls at once, shared evenly among the instance's threads. Default: 64.
     pub max_in_flight: usize,
     /// For one attempt. Default: 2 s.
     pub timeout: Duration,
@@ -83,12 +83,20 @@ impl Default for BreakerPolicy {
 }
 
 impl Guard {
-    pub(crate) fn validate(&self, external: &str) -> Result<(), Error> {
+    /// The guard of each of so many threads.
+    pub(crate) fn share(mut self, threads: usize) -> Self {
+        self.max_in_flight /= threads;
+        self.retry.budget_per_second = self.retry.budget_per_second.div_ceil(threads as u32);
+        self
+    }
+
+    pub(crate) fn validate(&self, external: &str, threads: usize) -> Result<(), Error> {
         let Self { retry, breaker, .. } = self;
         let sane = |duration| (Duration::from_millis(1)..=LONGEST).contains(&duration);
         let share = |value| (0.0..=1.0).contains(&value);
         [
             ((1..=1_000_000).contains(&self.max_in_flight), "max_in_flight must be from 1 to 1,000,000"),
+            (self.max_in_flight >= threads, "max_in_flight must be at least the number of threads, which share it"),
             (sane(self.timeout), "timeout must be from 1 ms to 100 years"),
             (
                 sane(self.deadline) && self.deadline >= self.timeout,

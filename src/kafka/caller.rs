@@ -1,6 +1,7 @@
 //! Runs the attempts of calls on the program's tokio runtime.
 
 use std::panic::AssertUnwindSafe;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
@@ -9,7 +10,12 @@ use tokio::sync::mpsc;
 use super::{Inbox, Mail};
 use crate::guard::{Attempt, CallError, Response, Ticket};
 
-type Launch = (Attempt, AbortRegistration);
+/// An attempt that has waited this long to begin was frozen on its way, and its partition may have another
+/// owner by now. No broker allows a session this short by default.
+const LATEST_START: Duration = Duration::from_secs(5);
+
+/// With the time at which the engine allowed it.
+type Launch = (Attempt, Instant, AbortRegistration);
 
 pub(super) struct Caller {
     /// Sent together, so that the runtime is woken once.
@@ -31,18 +37,18 @@ impl Caller {
         });
         runtime.spawn(async move {
             while let Some(batch) = received.recv().await {
-                for (attempt, abort) in batch {
-                    tokio::spawn(Abortable::new(run(attempt, respond.clone()), abort));
+                for (attempt, allowed, abort) in batch {
+                    tokio::spawn(Abortable::new(run(attempt, allowed, respond.clone()), abort));
                 }
             }
         });
         Self { unsent: Vec::new(), launches, running: foldhash::HashMap::default() }
     }
 
-    pub(super) fn start(&mut self, attempt: Attempt) {
+    pub(super) fn start(&mut self, attempt: Attempt, now: Instant) {
         let (handle, abort) = AbortHandle::new_pair();
         self.running.insert(attempt.ticket.id(), handle);
-        self.unsent.push((attempt, abort));
+        self.unsent.push((attempt, now, abort));
     }
 
     /// False if the runtime is gone.
@@ -65,7 +71,16 @@ impl Drop for Caller {
     }
 }
 
-async fn run(Attempt { ticket, future }: Attempt, respond: mpsc::UnboundedSender<(Ticket, Response)>) {
+async fn run(
+    Attempt { ticket, future }: Attempt,
+    allowed: Instant,
+    respond: mpsc::UnboundedSender<(Ticket, Response)>,
+) {
+    if allowed.elapsed() >= LATEST_START {
+        return drop(
+            respond.send((ticket, Response::Error(CallError::transient("the process stood still before the call")))),
+        );
+    }
     let panicked = |_| Response::Error(CallError::permanent("the call panicked; standard error says where"));
     _ = respond.send((ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
 }

@@ -1,5 +1,6 @@
 //! The settings of each Kafka client. Several of librdkafka's defaults lose data or time.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -8,8 +9,10 @@ use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel}
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 
+use super::logger::Logger;
 use super::patience::REQUEST_TIMEOUT;
-use crate::config::Config;
+use super::tokens::{Tokens, sign_in};
+use crate::config::{Config, GroupProtocol};
 use crate::error::{Error, require};
 use crate::topology::Plan;
 
@@ -55,8 +58,10 @@ const RESERVED: [&str; 32] = [
     "transactional.id",
 ];
 
+#[derive(Clone)]
 pub(super) struct Clients {
     config: Config,
+    tokens: Option<Arc<Tokens>>,
     /// Both the transactional id and the static member id.
     pub(super) identity: String,
 }
@@ -70,10 +75,11 @@ const CONSUMER: Properties<'_> = &[
     ("auto.offset.reset", "error"),
     ("check.crcs", "true"),
     ("retry.backoff.ms", "20"),
+    ("group.protocol", "classic"),
 ];
 
 impl Clients {
-    pub(super) fn new(config: &Config, instance_id: &str) -> Result<Self, Error> {
+    pub(super) fn new(config: &Config, instance_id: &str, tokens: Option<Arc<Tokens>>) -> Result<Self, Error> {
         require(!config.brokers.trim().is_empty(), || {
             "brokers is empty: name at least one, such as localhost:9092".into()
         })?;
@@ -88,7 +94,35 @@ impl Clients {
                 return Err(Error::Config(format!("the Kafka property {name} is not valid: {problem}")));
             }
         }
-        Ok(Self { config: config.clone(), identity: format!("{}-{instance_id}", config.application_id) })
+        let mut config = config.clone();
+        if tokens.is_some() {
+            let property = |name| config.kafka.0.get(name).map(|value: &String| value.to_ascii_lowercase());
+            let mechanism = property("sasl.mechanism").or_else(|| property("sasl.mechanisms"));
+            let uses_sasl = property("security.protocol").is_some_and(|protocol| protocol.starts_with("sasl"));
+            require(uses_sasl && mechanism.is_none_or(|mechanism| mechanism == "oauthbearer"), || {
+                "oauth is set: set the Kafka property security.protocol to sasl_ssl, and no other sasl.mechanism".into()
+            })?;
+            config.kafka.0.remove("sasl.mechanisms");
+            config.kafka.set("sasl.mechanism", "OAUTHBEARER");
+        }
+        Ok(Self { identity: format!("{}-{instance_id}", config.application_id), config, tokens })
+    }
+
+    pub(super) fn of_thread(&self, thread: usize) -> Self {
+        let suffix = if thread == 0 { String::new() } else { format!("-{thread}") };
+        Self { identity: self.identity.clone() + &suffix, ..self.clone() }
+    }
+
+    /// Another application's id may begin with this one's, but does not go on with a UUID.
+    pub(super) fn is_of_this_application(&self, identity: &str) -> bool {
+        let instance = identity.strip_prefix(&self.config.application_id).and_then(|rest| rest.strip_prefix('-'));
+        instance
+            .and_then(|instance| instance.get(..uuid::fmt::Hyphenated::LENGTH))
+            .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
+    }
+
+    pub(super) fn logger(&self) -> Logger {
+        Logger::new(self.tokens.clone())
     }
 
     /// The user's properties go over `tuning`, and cannot touch `fixed`.
@@ -101,6 +135,11 @@ impl Clients {
             ("socket.keepalive.enable", "true"),
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "1000"),
+            // A broker that hangs closes no connection, and the defaults would wait for it for minutes.
+            ("socket.timeout.ms", "10000"),
+            ("socket.connection.setup.timeout.ms", "10000"),
+            ("topic.metadata.refresh.interval.ms", "10000"),
+            ("coordinator.query.interval.ms", "5000"),
         ];
         let users = self.config.kafka.0.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let mut settings = ClientConfig::new();
@@ -121,14 +160,16 @@ impl Clients {
 
     /// Answers rebalances and supplies the group metadata that fences a transaction.
     pub(super) fn member(&self) -> ClientConfig {
-        let group = [
-            ("group.id", self.config.application_id.as_str()),
-            ("group.instance.id", &self.identity),
-            ("group.protocol", "classic"),
-            ("partition.assignment.strategy", "cooperative-sticky"),
-        ];
-        let tuning = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "500")];
-        self.settings(&tuning, &[CONSUMER, &group])
+        let group = ("group.id", self.config.application_id.as_str());
+        if self.config.group_protocol == GroupProtocol::Consumer {
+            // Not static: that member could neither leave, nor come back from a kill before its session ends.
+            return self.settings(&[], &[CONSUMER, &[group, ("group.protocol", "consumer")]]);
+        }
+        let own =
+            [group, ("group.instance.id", &self.identity), ("partition.assignment.strategy", "cooperative-sticky")];
+        // Others hear of a rebalance by their heartbeats, so a partition that moves waits for one.
+        let tuning = [("session.timeout.ms", "10000"), ("heartbeat.interval.ms", "250")];
+        self.settings(&tuning, &[CONSUMER, &own])
     }
 
     /// Reads partitions that it is given by hand, and never joins the group.
@@ -152,7 +193,7 @@ impl Clients {
         self.settings(&tuning, &[CONSUMER, &own])
     }
 
-    /// Asks for ends and offsets without waiting for open transactions. It reads no record.
+    /// Asks for ends and offsets without waiting for open transactions. It restores nothing.
     pub(super) fn scout(&self) -> ClientConfig {
         self.settings(
             &[],
@@ -161,7 +202,7 @@ impl Clients {
     }
 
     /// librdkafka does not split a batch that is over its topic's limit, hence `max_batch_bytes`.
-    pub(super) fn transactional(&self, max_batch_bytes: usize) -> ClientConfig {
+    pub(super) fn transactional(&self, identity: &str, max_batch_bytes: usize) -> ClientConfig {
         let tuning = [
             ("linger.ms", "20"),
             ("compression.codec", "lz4"),
@@ -171,7 +212,9 @@ impl Clients {
         let (timeout, batch) =
             (TRANSACTION_TIMEOUT.as_millis().to_string(), max_batch_bytes.min(512 << 10).to_string());
         let own = [
-            ("transactional.id", self.identity.as_str()),
+            ("transactional.id", identity),
+            // librdkafka refuses a longer one.
+            ("socket.timeout.ms", &timeout),
             ("transaction.timeout.ms", &timeout),
             ("batch.size", &batch),
             // Each record is checked against its own topic's limit instead.
@@ -210,6 +253,7 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
 /// librdkafka drops the bootstrap connection after the first metadata. A request that then finds no
 /// connection or no leader waits for a timer of up to 1 s, unless it is itself for metadata.
 pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, plan: &Plan) -> KafkaResult<()> {
+    sign_in(client);
     plan.topics.iter().try_for_each(|topic| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop))
 }
 

@@ -1,23 +1,33 @@
 //! Writes each batch in one transaction.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext};
 use rdkafka::{Message, TopicPartitionList};
 
-use super::Inbox;
 use super::clients::{self, Clients, SHORTEST_RETRY, TRANSACTION_TIMEOUT};
 use super::logger::{Logger, logs_through_logger};
-use super::member::{Member, Membership};
+use super::member::Member;
 use super::native::Writer;
-use super::patience::{Patience, REQUEST_TIMEOUT, code_of, hopeless};
+use super::patience::{Patience, REQUEST_TIMEOUT, TWIN, code_of, hopeless};
+use super::tenure::Membership;
+use super::{Inbox, lock};
 use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
 use crate::ids::Offset;
+use crate::record::{HeaderBuf, Outgoing};
 use crate::restore::Interrupted;
+use crate::store::Log;
 use crate::topology::{Facts, Plan, Role};
+
+/// On each transaction's first record in a ledger: the transactional id, for whoever finds it left open.
+pub(super) const WRITER_HEADER: &str = "umavez.writer";
+
+/// Timeouts and takeovers cannot fence a producer this often. A member that is not static has no other sign of a twin.
+const TWIN_FENCES: (usize, Duration) = (5, Duration::from_secs(30));
 
 pub(super) enum Order {
     /// With the latest that is known of the topics.
@@ -27,7 +37,6 @@ pub(super) enum Order {
 }
 
 /// Learns where the last record of each changelog landed.
-#[derive(Default)]
 struct Context {
     logger: Logger,
     ends: Mutex<Vec<[Option<Offset>; 2]>>,
@@ -37,12 +46,6 @@ logs_through_logger!(Context);
 
 const UNTAGGED: usize = usize::MAX;
 
-impl Context {
-    fn ends(&self) -> MutexGuard<'_, Vec<[Option<Offset>; 2]>> {
-        self.ends.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
@@ -50,7 +53,7 @@ impl ProducerContext for Context {
     fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
         if tag != UNTAGGED
             && let Ok(message) = result
-            && let Some(end) = self.ends().as_flattened_mut().get_mut(tag)
+            && let Some(end) = lock(&self.ends).as_flattened_mut().get_mut(tag)
         {
             // The offset of a retried write may be unknown. An older position only costs a catch-up.
             *end = Some(Offset(message.offset()).next()).filter(|&end| end > Offset(0));
@@ -66,6 +69,7 @@ pub(super) struct Committer {
     patience: Patience,
     max_batch_bytes: usize,
     writer: Option<Writer<Context>>,
+    fences: VecDeque<Instant>,
 }
 
 impl Committer {
@@ -76,7 +80,7 @@ impl Committer {
         inbox: Inbox,
         patience: Patience,
     ) -> Self {
-        Self { plan, clients, member, inbox, patience, max_batch_bytes: 0, writer: None }
+        Self { plan, clients, member, inbox, patience, max_batch_bytes: 0, writer: None, fences: VecDeque::new() }
     }
 
     pub(super) fn obey(&mut self, order: Order) {
@@ -95,6 +99,9 @@ impl Committer {
             Order::Commit(batch, membership) => {
                 let (end, may_have_retried) = self.commit(&batch, &membership);
                 let goes_on = !matches!(end, CommitEnd::Failed);
+                if !goes_on {
+                    self.look_for_a_twin();
+                }
                 self.inbox.report(Event::CommitEnded(end));
                 // librdkafka repeats EndTxn in silence, and the first copy, if only delayed, would end
                 // the next transaction (KAFKA-17754). A new epoch makes the broker refuse it.
@@ -103,6 +110,16 @@ impl Committer {
                     self.renew();
                 }
             }
+        }
+    }
+
+    fn look_for_a_twin(&mut self) {
+        let (count, within) = TWIN_FENCES;
+        let fatal = self.writer.as_ref().and_then(|writer| writer.producer().client().fatal_error());
+        self.fences.retain(|fenced| fenced.elapsed() < within);
+        self.fences.extend(matches!(fatal, Some((Code::Fenced, _))).then(Instant::now));
+        if self.fences.len() >= count {
+            self.inbox.fail(Error::Kafka(format!("the producer was fenced {count} times in {within:?}. {TWIN}")));
         }
     }
 
@@ -116,9 +133,10 @@ impl Committer {
     }
 
     fn connect(&self) -> Result<Writer<Context>, Interrupted> {
-        let settings = self.clients.transactional(self.max_batch_bytes);
+        let settings = self.clients.transactional(&self.clients.identity, self.max_batch_bytes);
         let make = || -> Result<_, Error> {
-            let producer = clients::create(&settings, Context::default())?;
+            let producer =
+                clients::create(&settings, Context { logger: self.clients.logger(), ends: Mutex::default() })?;
             Writer::new(producer, &self.plan.topics)
                 .map_err(|error| Error::Kafka(format!("cannot make a producer: {error}")))
         };
@@ -142,7 +160,7 @@ impl Committer {
         let written = self.write(writer, batch, membership);
         let ending = Instant::now();
         let end = match written.and_then(|()| producer.commit_transaction(TRANSACTION_TIMEOUT)) {
-            Ok(()) => CommitEnd::Committed(std::mem::take(&mut producer.context().ends())),
+            Ok(()) => CommitEnd::Committed(std::mem::take(&mut lock(&producer.context().ends))),
             Err(error) => {
                 let is_stale = matches!(code_of(&error), Some(Code::IllegalGeneration | Code::RebalanceInProgress));
                 // Where this fails, the next producer ends the transaction, only more slowly.
@@ -161,14 +179,19 @@ impl Committer {
     fn write(&self, writer: &Writer<Context>, batch: &Batch, membership: &Membership) -> KafkaResult<()> {
         let producer = writer.producer();
         producer.begin_transaction()?;
-        *producer.context().ends() = vec![[None; 2]; batch.len()];
+        *lock(&producer.context().ends) = vec![[None; 2]; batch.len()];
         let mut offsets = TopicPartitionList::with_capacity(batch.len());
+        let mut signature = HeaderBuf::default();
+        signature.add(WRITER_HEADER, &self.clients.identity);
         for (index, part) in batch.iter().enumerate() {
-            part.outputs.iter().try_for_each(|record| writer.send(record, UNTAGGED))?;
             for (log, records) in part.logs.iter().enumerate() {
-                let tag = |position: usize| if position + 1 == records.len() { 2 * index + log } else { UNTAGGED };
-                records.iter().enumerate().try_for_each(|(position, record)| writer.send(record, tag(position)))?;
+                for (position, record) in records.iter().enumerate() {
+                    let is_signed = log == Log::Ledger as usize && position == 0;
+                    let record = if is_signed { Outgoing { headers: signature.view(), ..record } } else { record };
+                    writer.send(record, if position + 1 == records.len() { 2 * index + log } else { UNTAGGED })?;
+                }
             }
+            part.outputs.iter().try_for_each(|record| writer.send(record, UNTAGGED))?;
             let mut offset =
                 offsets.add_partition(self.plan.name(self.plan.streams[part.task.stream].input), part.task.partition.0);
             offset.set_offset(rdkafka::Offset::Offset(part.offset.0))?;

@@ -8,12 +8,16 @@ use super::caller::Caller;
 use super::clients::Clients;
 use super::committer::{Committer, Order};
 use super::fetcher::Fetcher;
+use super::inquiry::serve;
 use super::journal::JournalWriter;
-use super::member::{Member, Membership};
+use super::leases::Leases;
+use super::member::Member;
 use super::patience::{Cancel, Patience};
+use super::restorer::Restorer;
 use super::rocks::Rocks;
-use super::{Inbox, Mail, Monitor, Worker, restorer, watcher};
-use crate::engine::{Effect, Engine, Event};
+use super::tenure::Membership;
+use super::{Inbox, Mail, Worker, watcher};
+use crate::engine::{Effect, Engine, Event, STALL, Status};
 use crate::error::Error;
 use crate::ids::{Source, TaskId};
 use crate::restore::Interrupted;
@@ -23,8 +27,8 @@ use crate::topology::{Facts, Plan};
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Far longer than the loop ever sleeps.
-const STALL: Duration = Duration::from_secs(1);
+/// What a stop that has missed its deadline still gives RocksDB, which must not be at work when the process ends.
+const LAST_WRITE: Duration = Duration::from_millis(500);
 
 pub(super) fn now() -> Now {
     Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
@@ -36,6 +40,9 @@ pub(super) struct Prepared {
     pub(super) clients: Arc<Clients>,
     pub(super) rocks: Arc<Rocks>,
     pub(super) facts: Facts,
+    pub(super) leases: Leases,
+    /// Ends the threads that hold no order.
+    pub(super) quit: Cancel,
 }
 
 pub(super) struct Driver {
@@ -43,61 +50,56 @@ pub(super) struct Driver {
     facts: Facts,
     engine: Engine,
     member: Arc<Member>,
-    membership: Option<Membership>,
+    membership: Membership,
     fetcher: Fetcher<(TaskId, Source)>,
     journal: Option<JournalWriter>,
     caller: Caller,
     committer: Worker<Order>,
-    restorer: Worker<(Vec<TaskId>, Cancel)>,
+    restorer: Worker<RestoreOrder>,
     saver: Worker<Vec<Snapshot>>,
     restore: Cancel,
-    quit: QuitOnDrop,
+    leases: Leases,
     /// Set once the instance is stopping.
     deadline: Option<Instant>,
     failure: Option<Error>,
     turn: usize,
 }
 
-/// However the driver ends, its helpers must not go on holding the partitions.
-struct QuitOnDrop(Cancel);
-
-impl Drop for QuitOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
+type RestoreOrder = (Vec<TaskId>, Facts, Cancel);
 
 impl Driver {
     pub(super) fn new(prepared: Prepared, inbox: &Inbox, runtime: &tokio::runtime::Handle) -> Result<Self, Error> {
-        let Prepared { plan, clients, rocks, facts } = prepared;
-        let quit = QuitOnDrop(Cancel::default());
-        let member = Member::join(&plan, &clients, inbox, &quit.0)?;
-        watcher::start(plan.clone(), &facts, member.clone(), inbox.clone(), quit.0.clone())?;
-        let patience = Patience { cancel: quit.0.clone(), deadline: None };
+        let Prepared { plan, clients, rocks, facts, leases, quit } = prepared;
+        let member = Member::join(&plan, &clients, inbox, &quit)?;
+        watcher::start(plan.clone(), &facts, member.clone(), inbox.clone(), quit.clone())?;
+        let patience = Patience { cancel: quit.clone(), deadline: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let woken = inbox.clone();
         Ok(Self {
             engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
-            fetcher: Fetcher::new(&plan, &clients, move || woken.send(Mail::Fetched))?,
+            fetcher: Fetcher::new(&plan, &clients.reader(), clients.logger(), move || woken.send(Mail::Fetched))?,
             journal: JournalWriter::connect(&plan, &clients, inbox)?,
             caller: Caller::new(runtime, inbox.clone()),
             committer: Worker::start("commit", move |order| committer.obey(order))?,
-            restorer: start_restorer(plan.clone(), clients, rocks.clone(), inbox.clone())?,
+            restorer: start_restorer(
+                Restorer { plan: plan.clone(), clients, rocks: rocks.clone(), leases: leases.clone() },
+                inbox.clone(),
+            )?,
             saver: start_saver(rocks, inbox.clone())?,
             restore: Cancel::default(),
             deadline: None,
             failure: None,
-            membership: None,
+            membership: Membership::default(),
             turn: 0,
             plan,
             facts,
             member,
-            quit,
+            leases,
         })
     }
 
-    pub(super) fn run(mut self, mailbox: &Receiver<Mail>, monitor: &Monitor) -> Result<(), Error> {
-        let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), Instant::now(), true);
+    pub(super) fn run(mut self, mailbox: &Receiver<Mail>, publish: impl Fn(Status)) -> Result<(), Error> {
+        let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), now(), true);
         while !self.engine.has_stopped() {
             let before = now();
             if next_chores <= before.instant {
@@ -105,77 +107,82 @@ impl Driver {
                 if self.deadline.is_some_and(|deadline| deadline <= before.instant) {
                     return self.give_up();
                 }
-                self.do_chores(monitor, before);
+                self.do_chores();
+                publish(self.engine.status(before));
             }
-            if !is_busy {
-                let wake = self.engine.poll_timeout(before).map_or(next_chores, |wake| wake.min(next_chores));
-                if let Ok(mail) = mailbox.recv_timeout(wake.saturating_duration_since(before.instant)) {
-                    self.open(mail, now());
-                }
-            }
+            let wake = || self.engine.poll_timeout(before).map_or(next_chores, |wake| wake.min(next_chores));
+            let first = (!is_busy).then(|| mailbox.recv_timeout(wake().saturating_duration_since(before.instant)));
             let now = now();
-            let gap = now.instant - std::mem::replace(&mut last_turn, now.instant);
-            if gap >= STALL {
-                tracing::warn!(?gap, "processing stood still: the process was frozen, or a step blocked");
+            let last = std::mem::replace(&mut last_turn, now);
+            // Only the wall clock runs on while a machine is suspended.
+            let slept = Duration::from_millis(now.unix_ms.saturating_sub(last.unix_ms).try_into().unwrap_or(0));
+            let gap = now.instant - last.instant;
+            if gap.max(slept) >= STALL {
+                tracing::warn!(gap = ?gap.max(slept), "processing stood still: the process was frozen, or a step blocked");
                 self.handle(Event::Stalled(gap), now);
             }
             // Before any timer, so that an answer that is here already does not time out.
-            mailbox.try_iter().for_each(|mail| self.open(mail, now));
+            first.into_iter().flatten().chain(mailbox.try_iter()).for_each(|mail| self.open(mail, now));
             is_busy = self.work(now).unwrap_or_else(|error| {
                 self.fail(error);
                 true
             });
         }
-        monitor.publish(self.engine.status(now()));
-        self.member.leave(self.deadline.unwrap_or_else(Instant::now));
-        let Self { restorer, saver, fetcher, journal, member, failure, quit, .. } = self;
-        drop(quit);
-        super::discard((fetcher, journal, member));
+        publish(self.engine.status(now()));
+        let deadline = self.deadline.unwrap_or_else(Instant::now);
+        self.member.leave(deadline);
+        self.close(deadline).map_or(Ok(()), Err)
+    }
+
+    /// Gives what made the instance stop, if that was an error.
+    fn close(self, deadline: Instant) -> Option<Error> {
+        self.restore.cancel();
+        super::discard((self.fetcher, self.journal, self.member));
         // They hold the state directory, which must be free when this returns.
-        restorer.finish();
-        saver.finish();
-        failure.map_or(Ok(()), Err)
+        self.restorer.finish(deadline + LAST_WRITE);
+        self.saver.finish(deadline + LAST_WRITE);
+        self.failure
     }
 
     fn give_up(self) -> Result<(), Error> {
-        self.restore.cancel();
-        super::discard((self.fetcher, self.journal, self.member));
-        Err(self.failure.unwrap_or_else(|| {
+        let timeout = self.plan.config.shutdown_timeout;
+        Err(self.close(Instant::now()).unwrap_or_else(|| {
             Error::Kafka(format!(
-                "the stop took longer than {:?}, so Kafka or a call is not answering. What was not committed is done again at \
-                 the next start.",
-                self.plan.config.shutdown_timeout
+                "the stop took longer than {timeout:?}, so Kafka or a call is not answering. What was not committed is done again at \
+                 the next start."
             ))
         }))
     }
 
-    fn do_chores(&mut self, monitor: &Monitor, now: Now) {
-        self.fetcher.serve();
+    fn do_chores(&mut self) {
+        serve(&self.fetcher.consumer);
+        self.return_leases();
         for (&(task, source), reading) in &self.fetcher.readings {
             if source == Source::Input {
                 self.engine.note_input_end(task, reading.queue.end());
             }
         }
-        monitor.publish(self.engine.status(now));
         if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() {
-            self.fail(Error::Unsafe(
-                "a thread of umavez panicked. Start again, and report what standard error says.".into(),
-            ));
+            self.fail(super::panicked());
         }
+    }
+
+    fn return_leases(&self) {
+        self.leases.keep_only(|task| self.engine.uses_storage_of(task));
     }
 
     fn open(&mut self, mail: Mail, now: Now) {
         match mail {
             Mail::Fetched => {}
-            Mail::Membership(current) => {
-                if self.membership.replace(current.clone()).is_some_and(|before| before != current) {
-                    self.handle(Event::Doubt, now);
-                }
+            Mail::Rebalanced(membership, event) => {
+                self.membership = membership;
+                self.handle(event, now);
             }
             Mail::Failed(error) => self.fail(error),
+            Mail::Stop if self.deadline.is_some() => {}
             Mail::Stop => {
                 tracing::info!("stopping");
-                self.deadline.get_or_insert(now.instant + self.plan.config.shutdown_timeout);
+                self.deadline = Some(now.instant + self.plan.config.shutdown_timeout);
                 self.engine.stop();
             }
             Mail::Responses(responses) => {
@@ -211,9 +218,9 @@ impl Driver {
     /// True if there may be more to do at once.
     fn work(&mut self, now: Now) -> Result<bool, Error> {
         self.engine.refill_slots(now);
-        self.carry_out_effects()?;
+        self.carry_out_effects(now)?;
         self.engine.advance(now)?;
-        self.carry_out_effects()?;
+        self.carry_out_effects(now)?;
         self.read(now)
     }
 
@@ -239,16 +246,14 @@ impl Driver {
         Ok(is_busy)
     }
 
-    fn carry_out_effects(&mut self) -> Result<(), Error> {
+    fn carry_out_effects(&mut self, now: Now) -> Result<(), Error> {
         while let Some(effect) = self.engine.poll_effect() {
             match effect {
                 Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
-                Effect::Commit(batch) => {
-                    self.committer.order(Order::Commit(batch, self.membership.clone().unwrap_or_default()))
-                }
+                Effect::Commit(batch) => self.committer.order(Order::Commit(batch, self.membership.clone())),
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();
-                    self.restorer.order((tasks, self.restore.clone()));
+                    self.restorer.order((tasks, self.facts.clone(), self.restore.clone()));
                 }
                 Effect::CancelRestore => self.restore.cancel(),
                 Effect::Save(snapshots) => self.saver.order(snapshots),
@@ -261,10 +266,13 @@ impl Driver {
                     )
                 }))?,
                 Effect::StopFetching(task) => self.fetcher.stop(|&(fetched, _)| fetched == task)?,
-                Effect::Call(attempt) => self.caller.start(attempt),
+                Effect::Call(attempt) => self.caller.start(attempt, now.instant),
                 Effect::CancelCall(ticket) => self.caller.cancel(&ticket),
                 Effect::Journal(write) => self.journal.as_mut().map_or(Ok(()), |journal| journal.send(&write))?,
-                Effect::Release => self.member.release(),
+                Effect::Release => {
+                    self.return_leases();
+                    self.member.release();
+                }
             }
         }
         let is_gone = || {
@@ -274,21 +282,16 @@ impl Driver {
     }
 }
 
-fn start_restorer(
-    plan: Arc<Plan>,
-    clients: Arc<Clients>,
-    rocks: Arc<Rocks>,
-    inbox: Inbox,
-) -> Result<Worker<(Vec<TaskId>, Cancel)>, Error> {
-    Worker::start("restore", move |(tasks, cancel): (Vec<_>, _)| {
-        let restored = restorer::run(&plan, &clients, &rocks, &tasks, &Patience { cancel, deadline: None });
+fn start_restorer(restorer: Restorer, inbox: Inbox) -> Result<Worker<RestoreOrder>, Error> {
+    Worker::start("restore", move |(tasks, facts, cancel): RestoreOrder| {
+        let restored = restorer.run(&tasks, &facts, cancel);
         inbox.report(Event::Restored(restored.unwrap_or_else(|interrupted| {
             if let Interrupted::Failed(error) = interrupted {
                 inbox.fail(error);
             }
             Vec::new()
         })));
-        rocks.flush().unwrap_or_else(|error| inbox.fail(error));
+        restorer.rocks.flush().unwrap_or_else(|error| inbox.fail(error));
     })
 }
 

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, TopicPartitionList};
 
-use super::clients::{self, Clients};
+use super::clients;
 use super::logger::Logger;
 use super::native::Queue;
 use super::patience::hopeless;
@@ -27,11 +26,17 @@ pub(super) struct Reading {
 /// The position is no longer in the log. Only a restore can say what that means.
 pub(super) struct OutOfRange;
 
+impl std::fmt::Display for Reading {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}[{}]", self.topic, self.partition)
+    }
+}
+
 impl Reading {
     /// Looks at the error that stopped the queue, if any.
     pub(super) fn check(&mut self) -> Result<Option<OutOfRange>, Error> {
         let Some(code) = self.queue.take_fault() else { return Ok(None) };
-        let (doing, error) = (format!("read {}[{}]", self.topic, self.partition), KafkaError::MessageConsumption(code));
+        let (doing, error) = (format!("read {self}"), KafkaError::MessageConsumption(code));
         match code {
             Code::AutoOffsetReset
             | Code::OffsetOutOfRange
@@ -63,8 +68,13 @@ pub(super) struct Fetcher<Name> {
 }
 
 impl<Name: Ord> Fetcher<Name> {
-    pub(super) fn new(plan: &Plan, clients: &Clients, wake: impl Fn() + Send + Sync + 'static) -> Result<Self, Error> {
-        let consumer = Arc::new(clients::create(&clients.reader(), Logger::default())?);
+    pub(super) fn new(
+        plan: &Plan,
+        settings: &ClientConfig,
+        logger: Logger,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let consumer = Arc::new(clients::create(settings, logger)?);
         clients::warm_up_consumer(&consumer, plan);
         Ok(Self { readings: BTreeMap::new(), consumer, wake: Arc::new(wake) })
     }
@@ -89,14 +99,6 @@ impl<Name: Ord> Fetcher<Name> {
             list.add_partition(&reading.topic, reading.partition.0);
         }
         if list.count() == 0 { Ok(()) } else { self.consumer.incremental_unassign(&list).map_err(refused) }
-    }
-
-    /// Lets the client log and refresh its credentials. No record comes this way.
-    pub(super) fn serve(&self) {
-        // A poll handles one event, and does not say whether it did.
-        for _ in 0..8 {
-            _ = self.consumer.poll(Duration::ZERO);
-        }
     }
 }
 

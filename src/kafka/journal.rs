@@ -92,5 +92,5 @@ impl JournalWriter {
 }
 
 fn make(clients: &Clients, inbox: &Inbox) -> Result<ThreadedProducer<Context>, Error> {
-    clients::create(&clients.journal(), Context { logger: Logger::default(), inbox: inbox.clone() })
+    clients::create(&clients.journal(), Context { logger: clients.logger(), inbox: inbox.clone() })
 }

@@ -1,8 +1,8 @@
 //! The consumer that belongs to the group. It answers rebalances and never fetches, so a revoke
 //! that waits for a handover does not stall the partitions that stay.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
@@ -14,22 +14,25 @@ use super::clients::{self, Clients};
 use super::logger::{Logger, logs_through_logger};
 use super::native::{Described, describe_topics, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, hopeless};
-use super::{Inbox, Mail};
+use super::tenure::{Change, Membership, Reaction, Tenure};
+use super::{Inbox, Mail, lock};
 use crate::engine::Event;
 use crate::error::Error;
 use crate::ids::{Partition, TaskId};
 use crate::topology::Plan;
+
+const JOIN_COMPLAINT_INTERVAL: Duration = Duration::from_secs(15);
+
+/// A member can leave only once the rebalance under way has ended.
+const LONGEST_LEAVE: Duration = Duration::from_secs(5);
 
 struct Context {
     logger: Logger,
     inbox: Inbox,
     /// Indexed by stream.
     inputs: Vec<String>,
-    losses: AtomicU64,
+    tenure: Mutex<Tenure>,
     owes_answer: AtomicBool,
-    /// Nothing more will be committed, so a revoke is answered at once.
-    is_closing: AtomicBool,
-    has_left: AtomicBool,
 }
 
 logs_through_logger!(Context);
@@ -43,42 +46,48 @@ impl ConsumerContext for Context {
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
         let partitions: Vec<_> = tasks.iter().map(|task| task.partition.0).collect();
         let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-        let is_loss = !is_assign && consumer.assignment_lost();
-        self.losses.fetch_add(is_loss.into(), SeqCst);
-        self.inbox.send(Mail::Membership(membership(consumer)));
-        if is_assign {
-            tracing::info!(?partitions, "assigned");
-            self.inbox.report(Event::Assigned(tasks));
-            return warn_if_failed(consumer.incremental_assign(&TopicPartitionList::new()));
+        let change = match is_assign {
+            true => Change::Assign(tasks.len()),
+            false if consumer.assignment_lost() => Change::Lose,
+            false => Change::Revoke(tasks.len()),
+        };
+        // Held to the end, so that `close` finds a revoke either owed or answered.
+        let mut tenure = lock(&self.tenure);
+        let reaction = tenure.handle(change, member_id(consumer.client()));
+        let report = |event| self.inbox.send(Mail::Rebalanced(tenure.membership.clone(), event));
+        self.owes_answer.store(!is_assign, SeqCst);
+        match reaction {
+            Reaction::PassOn if is_assign => {
+                tracing::info!(?partitions, "assigned");
+                report(Event::Assigned(tasks));
+            }
+            Reaction::PassOn => {
+                tracing::info!(?partitions, "handing over");
+                return report(Event::Revoked(tasks));
+            }
+            Reaction::Lose | Reaction::LoseAndUnsubscribe => {
+                tracing::warn!("the group went on without this instance, which will rejoin");
+                report(Event::Lost);
+                if reaction == Reaction::LoseAndUnsubscribe {
+                    consumer.unsubscribe();
+                }
+            }
+            Reaction::Subscribe => subscribe(consumer).unwrap_or_else(|error| self.inbox.fail(error)),
+            Reaction::Ignore => {}
         }
-        self.owes_answer.store(true, SeqCst);
-        if self.is_closing.load(SeqCst) {
-            answer_revoke(consumer);
-            self.has_left.store(true, SeqCst);
-        } else if is_loss {
-            tracing::warn!(?partitions, "the group went on without this instance, which will rejoin");
-            self.inbox.report(Event::Lost);
-            // Until it is answered, librdkafka sends heartbeats with no member id, and a broker
-            // that still knows the instance takes those for a twin's.
-            answer_revoke(consumer);
+        // A loss too: until it is answered, librdkafka sends heartbeats with no member id, and a broker
+        // that still knows the instance takes those for a twin's.
+        if is_assign {
+            warn_if_failed(consumer.incremental_assign(&TopicPartitionList::new()));
         } else {
-            tracing::info!(?partitions, "handing over");
-            self.inbox.report(Event::Revoked(tasks));
+            answer_revoke(consumer);
         }
     }
 }
 
-/// An unbroken stretch in the group. Work counts only under the one it was done in, since the
-/// broker does not check who owns a partition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Membership {
-    /// A member evicted in mid-rebalance is never told of a loss, and only gets a new id.
-    id: String,
-    losses: u64,
-}
-
-fn membership(consumer: &BaseConsumer<Context>) -> Membership {
-    Membership { id: member_id(consumer.client()), losses: consumer.context().losses.load(SeqCst) }
+fn subscribe(consumer: &BaseConsumer<Context>) -> Result<(), Error> {
+    let inputs: Vec<_> = consumer.context().inputs.iter().map(String::as_str).collect();
+    consumer.subscribe(&inputs).map_err(|error| Error::Kafka(format!("cannot subscribe: {error}. Start again.")))
 }
 
 fn answer_revoke(consumer: &BaseConsumer<Context>) {
@@ -98,24 +107,28 @@ pub(super) struct Member(BaseConsumer<Context>);
 impl Member {
     /// Joins the group, and stays until `quit`.
     pub(super) fn join(plan: &Plan, clients: &Clients, inbox: &Inbox, quit: &Cancel) -> Result<Arc<Self>, Error> {
-        let inputs: Vec<_> = plan.streams.iter().map(|stream| plan.name(stream.input)).collect();
-        let (logger, losses, owes_answer, is_closing, has_left) = Default::default();
         let context = Context {
-            logger,
+            logger: clients.logger(),
             inbox: inbox.clone(),
-            inputs: inputs.iter().map(|&input| input.into()).collect(),
-            losses,
-            owes_answer,
-            is_closing,
-            has_left,
+            inputs: plan.streams.iter().map(|stream| plan.name(stream.input).to_owned()).collect(),
+            tenure: Mutex::default(),
+            owes_answer: AtomicBool::new(false),
         };
         let member = Arc::new(Self(clients::create(&clients.member(), context)?));
-        member.0.subscribe(&inputs).map_err(|error| Error::Kafka(format!("cannot subscribe: {error}")))?;
+        subscribe(&member.0)?;
 
         let (polled, quit) = (member.clone(), quit.clone());
         super::spawn("member", move || {
+            let mut next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
             while !quit.is_cancelled() {
                 polled.poll();
+                if next_complaint <= Instant::now() && !lock(&polled.0.context().tenure).has_joined {
+                    next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
+                    tracing::warn!(
+                        "not in the group yet: its coordinator is down, it waits for another member, or the group \
+                         protocol is consumer and the broker is older than 4.0"
+                    );
+                }
             }
         })?;
         Ok(member)
@@ -133,7 +146,12 @@ impl Member {
 
     /// What lets the broker refuse a former owner's commit. `None` once the partitions are lost.
     pub(super) fn proof(&self, done_in: &Membership) -> Option<ConsumerGroupMetadata> {
-        let is_current = || !done_in.id.is_empty() && !self.0.assignment_lost() && membership(&self.0) == *done_in;
+        let is_current = || {
+            !done_in.id.is_empty()
+                && !self.0.assignment_lost()
+                && member_id(self.0.client()) == done_in.id
+                && lock(&self.0.context().tenure).membership == *done_in
+        };
         self.0.group_metadata().filter(|_| is_current())
     }
 
@@ -147,24 +165,29 @@ impl Member {
 
     /// A static member that merely closes keeps its partitions until its session ends.
     pub(super) fn leave(&self, deadline: Instant) {
-        let context = self.0.context();
-        context.is_closing.store(true, SeqCst);
-        answer_revoke(&self.0);
+        self.close();
         self.0.unsubscribe();
-        // No revoke comes to a member that has no partition.
-        let deadline = deadline.min(Instant::now() + Duration::from_secs(1));
-        while !context.has_left.load(SeqCst) && Instant::now() < deadline {
+        let deadline = deadline.min(Instant::now() + LONGEST_LEAVE);
+        let has_left = || {
+            self.0.subscription().is_ok_and(|topics| topics.count() == 0)
+                && lock(&self.0.context().tenure).partitions == 0
+        };
+        while !has_left() && self.0.client().fatal_error().is_none() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
         // The request to leave follows the answer, and nothing tells when it has gone out.
         std::thread::sleep(Duration::from_millis(100));
+    }
+
+    fn close(&self) {
+        lock(&self.0.context().tenure).close();
+        answer_revoke(&self.0);
     }
 }
 
 impl Drop for Member {
     /// The consumer's own drop waits until a last revoke is answered.
     fn drop(&mut self) {
-        self.0.context().is_closing.store(true, SeqCst);
-        answer_revoke(&self.0);
+        self.close();
     }
 }

@@ -1,29 +1,38 @@
 //! The real driver: librdkafka, RocksDB and tokio around the engine.
 //!
-//! One thread runs the engine. Whatever can block has a thread of its own, takes orders over a
-//! channel, and reports to the engine's one inbox.
+//! Each processing thread runs an engine, as a member of the group. Whatever can block has a thread of
+//! its own, takes orders over a channel, and reports to its engine's one inbox.
 
 mod caller;
 mod clients;
 mod committer;
 mod driver;
 mod fetcher;
+mod inquiry;
 mod instance;
 mod journal;
+mod leases;
 mod logger;
 mod member;
+mod monitor;
 mod native;
 mod patience;
 mod restorer;
 mod rocks;
 mod state_dir;
+mod supervisor;
+mod takeover;
+mod tenure;
+mod tokens;
 mod topics;
 mod watcher;
 
-use std::sync::mpsc;
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-pub use instance::{Instance, Monitor, termination};
+pub use instance::{Instance, termination};
+pub use monitor::Monitor;
 
 use crate::engine::Event;
 use crate::error::Error;
@@ -34,8 +43,8 @@ enum Mail {
     Responses(Vec<(Ticket, Response)>),
     /// A partition's queue has records.
     Fetched,
-    /// Comes ahead of each rebalance.
-    Membership(member::Membership),
+    /// With the membership that holds from now on.
+    Rebalanced(tenure::Membership, Event),
     Stop,
     Failed(Error),
 }
@@ -65,6 +74,15 @@ fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'stati
     })
 }
 
+/// What these locks guard stays sound through a panic, which stops the instance anyway.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn panicked() -> Error {
+    Error::Unsafe("a thread of umavez panicked. Start again, and report what standard error says.".into())
+}
+
 /// Dropping a client waits for its threads and its broker, with no deadline.
 fn discard(client: impl Send + 'static) {
     _ = spawn("discard", move || drop(client));
@@ -90,8 +108,10 @@ impl<Order: Send + 'static> Worker<Order> {
         self.thread.is_finished()
     }
 
-    fn finish(self) {
+    fn finish(self, deadline: Instant) {
         drop(self.orders);
-        _ = self.thread.join();
+        while !self.thread.is_finished() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }

@@ -16,6 +16,9 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
 
+pub(super) const TWIN: &str = "Another process runs with this instance's identity, on a copy of its state directory. \
+                               Give each instance a state directory of its own, which may be empty.";
+
 #[derive(Clone, Default)]
 pub(super) struct Cancel(Arc<AtomicBool>);
 
@@ -26,6 +29,10 @@ impl Cancel {
 
     pub(super) fn is_cancelled(&self) -> bool {
         self.0.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Interrupted> {
+        if self.is_cancelled() { Err(Interrupted::Cancelled) } else { Ok(()) }
     }
 }
 
@@ -44,12 +51,10 @@ pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error>
         | Code::GroupAuthorizationFailed
         | Code::ClusterAuthorizationFailed
         | Code::TransactionalIdAuthorizationFailed => "Grant this application's principal the right to it.",
-        Code::FencedInstanceId => {
-            "Another process runs with this instance's identity, on a copy of its state directory. Give each instance a \
-             state directory of its own."
-        }
+        Code::FencedInstanceId => TWIN,
         Code::InvalidTransactionTimeout => "Raise the broker's transaction.max.timeout.ms to 10 s or more.",
         Code::InvalidSessionTimeout => "Set the Kafka property session.timeout.ms to a value that the broker allows.",
+        Code::InconsistentGroupProtocol => "Another kind of consumer uses this group: choose another application id.",
         Code::UnsupportedFeature | Code::UnsupportedVersion => "Use a newer broker.",
         _ => return None,
     };

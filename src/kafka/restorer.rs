@@ -1,201 +1,156 @@
 //! Answers a restore's questions from the real cluster.
 
-use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
-
 use super::clients::{self, Clients};
-use super::fetcher::Fetcher;
-use super::logger::Logger;
-use super::patience::{Patience, REQUEST_TIMEOUT};
+use super::fetcher::{Fetcher, Reading};
+use super::inquiry::{Inquiry, serve};
+use super::leases::Leases;
+use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
+use super::takeover::Takeover;
 use super::topics;
 use crate::error::Error;
 use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
-use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Reader, restore};
+use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, restore};
 use crate::task::Restored;
 use crate::topology::{Facts, Plan};
 
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+/// The most records read from one partition before the others get their turn.
+const QUANTUM: usize = 4096;
 
-pub(super) fn run(
-    plan: &Plan,
-    clients: &Clients,
-    rocks: &Rocks,
-    tasks: &[TaskId],
-    patience: &Patience,
-) -> Result<Vec<Restored>, Interrupted> {
-    let (began, thread) = (Instant::now(), std::thread::current());
-    let (scout, fetcher) =
-        (clients::create(&clients.scout(), Logger::default())?, Fetcher::new(plan, clients, move || thread.unpark())?);
-    clients::warm_up_consumer(&scout, plan);
-    let mut cluster = Remote { plan, clients, patience, scout, fetcher, records: 0 };
-    let restored = restore(plan, &mut cluster, rocks, tasks, super::driver::now().unix_ms);
-    if restored.is_ok() {
-        tracing::info!(partitions = tasks.len(), records = cluster.records, took = ?began.elapsed(), "restored");
+pub(super) struct Restorer {
+    pub(super) plan: Arc<Plan>,
+    pub(super) clients: Arc<Clients>,
+    pub(super) rocks: Arc<Rocks>,
+    pub(super) leases: Leases,
+}
+
+impl Restorer {
+    pub(super) fn run(&self, tasks: &[TaskId], facts: &Facts, cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
+        let Self { plan, clients, rocks, leases } = self;
+        while !leases.take(tasks) {
+            cancel.check()?;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let (began, thread) = (Instant::now(), std::thread::current());
+        let scout = clients::create(&clients.scout(), clients.logger())?;
+        let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
+        clients::warm_up_consumer(&scout, plan);
+        let patience = Patience { cancel, deadline: None };
+        let [stable, latest] = [fetcher.consumer.clone(), Arc::new(scout)].map(|consumer| Inquiry {
+            plan: plan.clone(),
+            patience: patience.clone(),
+            consumer,
+        });
+        Takeover { clients: clients.clone(), stable: stable.clone(), latest: latest.clone() }.start(tasks, facts);
+
+        let mut cluster = Remote { clients, stable, latest, fetcher, records: 0 };
+        let restored = restore(plan, &mut cluster, &**rocks, tasks, super::driver::now().unix_ms);
+        if let Ok(restored) = &restored {
+            let partitions: Vec<_> = restored.iter().map(|restored| restored.task.partition.0).collect();
+            tracing::info!(?partitions, records = cluster.records, took = ?began.elapsed(), "restored");
+        }
+        super::discard((cluster.stable, cluster.latest, cluster.fetcher));
+        restored
     }
-    super::discard((cluster.scout, cluster.fetcher));
-    restored
 }
 
 /// Its clients last for one restore, so nothing that they prefetched stays in memory.
 struct Remote<'a> {
-    plan: &'a Plan,
     clients: &'a Clients,
-    patience: &'a Patience,
-    scout: BaseConsumer<Logger>,
+    stable: Inquiry,
+    latest: Inquiry,
     /// Names a partition by its span.
     fetcher: Fetcher<usize>,
     records: u64,
 }
 
-impl Remote<'_> {
-    /// Sends a list of the places, and reads the reply for each one.
-    fn ask<T>(
-        &self,
-        doing: &str,
-        places: &[Place],
-        offset: rdkafka::Offset,
-        request: impl Fn(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
-        read: impl Fn(&Element<'_>) -> KafkaResult<T>,
-    ) -> Result<Vec<T>, Interrupted> {
-        self.patience.until_done(doing, || {
-            self.fetcher.serve();
-            _ = self.scout.poll(Duration::ZERO);
-            let mut list = TopicPartitionList::with_capacity(places.len());
-            places.iter().try_for_each(|&(topic, partition)| {
-                list.add_partition_offset(self.plan.name(topic), partition.0, offset)
-            })?;
-            let reply = request(list)?;
-            let answer = |&(topic, partition): &Place| {
-                let element = reply
-                    .find_partition(self.plan.name(topic), partition.0)
-                    .ok_or(KafkaError::OffsetFetch(Code::UnknownPartition))?;
-                element.error().and_then(|()| read(&element))
-            };
-            places.iter().map(answer).collect()
-        })
-    }
-
-    fn group_offsets(
-        &self,
-        consumer: &BaseConsumer<Logger>,
-        places: &[Place],
-    ) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        let request = |list| consumer.committed_offsets(list, REQUEST_TIMEOUT);
-        self.ask(
-            "read the group's offsets, which wait for any open transaction of a former owner",
-            places,
-            rdkafka::Offset::Invalid,
-            request,
-            |element| {
-                Ok(offset_of(element).map(|offset| GroupOffset { offset, metadata: element.metadata().to_owned() }))
-            },
-        )
-    }
-}
-
-fn offset_of(element: &Element<'_>) -> Option<Offset> {
-    element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset)
-}
-
 impl Cluster for Remote<'_> {
     fn facts(&mut self) -> Result<Facts, Interrupted> {
-        topics::prepare(self.plan, self.clients, self.patience)
+        topics::prepare(&self.latest.plan, self.clients, &self.latest.patience)
     }
 
     fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.group_offsets(&self.fetcher.consumer, places)
+        self.stable.group_offsets(places)
     }
 
     fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.group_offsets(&self.scout, places)
+        self.latest.group_offsets(places)
     }
 
     fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted> {
-        let request = |list| self.scout.offsets_for_times(list, REQUEST_TIMEOUT);
-        let known = |element: &Element<'_>| offset_of(element).ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable));
-        let ends = |at| self.ask("find the ends of partitions", places, at, request, known);
-        match point {
-            Point::Start => ends(rdkafka::Offset::Beginning),
-            Point::End => ends(rdkafka::Offset::End),
-            Point::Time(time) => {
-                // Asked first, so that a record written between the two requests is not skipped.
-                let ends = ends(rdkafka::Offset::End)?;
-                let found =
-                    self.ask("find offsets by time", places, rdkafka::Offset::Offset(time), request, |element| {
-                        Ok(offset_of(element))
-                    })?;
-                Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
-            }
-        }
+        let end = if point == Point::Start { rdkafka::Offset::Beginning } else { rdkafka::Offset::End };
+        // Asked first, so that a record written between the two requests is not skipped.
+        let ends = self.latest.ends(places, end)?;
+        let Point::Time(time) = point else { return Ok(ends) };
+        let found = self.latest.offsets_by_time(places, time)?;
+        Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
     }
 
-    fn read(&mut self, spans: &[(Place, Range<Offset>)], reader: &mut Reader<'_>) -> Result<(), Interrupted> {
-        let mut left: Vec<_> = spans.iter().map(|(_, span)| span.clone()).collect();
-        let unread = spans.iter().enumerate().filter(|(_, (_, span))| !span.is_empty());
-        self.fetcher.start(
-            unread.map(|(index, ((topic, partition), span))| (index, self.plan.name(*topic), *partition, span.start)),
-        )?;
-        let count = |left: &[Range<Offset>]| left.iter().map(|span| (span.end.0 - span.start.0).max(0)).sum::<i64>();
-        let (mut next_report, mut last_reported) = (Instant::now() + PROGRESS_INTERVAL, count(&left));
-
-        while left.iter().any(|span| !span.is_empty()) {
-            if self.patience.cancel.is_cancelled() {
-                return Err(Interrupted::Cancelled);
-            }
+    fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted> {
+        let unread = spans.iter().enumerate().filter(|(_, span)| !span.left.is_empty());
+        let name = |span: &Span| self.stable.plan.name(span.place.0);
+        self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
+        let mut progress = Progress::new(spans, Instant::now());
+        while !self.fetcher.readings.is_empty() {
+            self.stable.patience.cancel.check()?;
             for (&index, reading) in &mut self.fetcher.readings {
-                let span = &mut left[index];
-                while !span.is_empty() {
-                    match reading.queue.next() {
-                        Some(Fetched::Record(record)) if record.offset < span.end => {
-                            reader(index, record)?;
-                            span.start = record.offset.next();
-                            self.records += 1;
-                        }
-                        Some(Fetched::Record(record)) => span.start = record.offset,
-                        // An open transaction makes the end come early, and then again.
-                        Some(Fetched::End(offset)) => span.start = offset,
-                        None => break,
-                    }
-                }
-                if reading.check()?.is_some() {
-                    let (topic, partition) = spans[index].0;
-                    return Err(Error::Kafka(format!(
-                        "{}[{partition}] was cut while it was being restored. Start again.",
-                        self.plan.name(topic)
-                    ))
-                    .into());
-                }
+                self.records += read_some(reading, &mut spans[index], reader)?;
             }
-            if next_report <= Instant::now() {
-                next_report += PROGRESS_INTERVAL;
-                self.fetcher.serve();
-                let offsets_left = count(&left);
-                if std::mem::replace(&mut last_reported, offsets_left) == offsets_left {
+            self.fetcher.stop(|&index| spans[index].left.is_empty())?;
+
+            let now = Instant::now();
+            match progress.poll_report(spans, now) {
+                Some(Report::Moving { percent, offsets_left, time_left }) => {
+                    tracing::info!(percent, offsets_left, ?time_left, "restoring");
+                }
+                Some(Report::StandingStill { since }) => {
+                    let stuck = self.fetcher.readings.keys().map(|&index| &spans[index]);
+                    let at: Vec<_> =
+                        stuck.map(|it| format!("{}[{}]@{}", name(it), it.place.1, it.left.start)).collect();
                     tracing::warn!(
-                        offsets_left,
-                        "the restore stands still: a broker is down, or a transaction on a changelog is open"
+                        ?since,
+                        ?at,
+                        "the restore stands still: a broker is down, or a transaction on a changelog hangs, which \
+                         kafka-transactions.sh find-hanging shows"
                     );
-                } else {
-                    tracing::info!(offsets_left, "restoring");
                 }
+                None => {}
             }
-            if !self
-                .fetcher
-                .readings
-                .iter()
-                .any(|(&index, reading)| left[index].is_empty() || reading.queue.is_readable())
+            if until.is_met(spans) && progress.is_long(spans, now) {
+                self.fetcher.stop(|_| true)?;
+            } else if self.fetcher.readings.values().map(|it| it.queue.is_readable()).reduce(|a, b| a || b)
+                == Some(false)
             {
+                serve(&self.fetcher.consumer);
                 std::thread::park_timeout(Duration::from_millis(100));
             }
-            self.fetcher.stop(|&index| left[index].is_empty())?;
         }
         Ok(())
+    }
+}
+
+/// Gives the number of records.
+fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) -> Result<u64, Error> {
+    let mut records = 0;
+    while records < QUANTUM && !span.left.is_empty() {
+        span.left.start = match reading.queue.next() {
+            Some(Fetched::Record(record)) if record.offset < span.left.end => {
+                reader(span, record)?;
+                records += 1;
+                record.offset.next()
+            }
+            Some(Fetched::Record(record)) => record.offset,
+            // An open transaction makes the end come early, and then again.
+            Some(Fetched::End(offset)) => offset,
+            None => break,
+        };
+    }
+    match reading.check()? {
+        Some(_) => Err(Error::Kafka(format!("{reading} was cut while it was being restored. Start again."))),
+        None => Ok(records as u64),
     }
 }

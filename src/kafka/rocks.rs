@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DB, DBCompactionStyle, DBCompressionType,
-    Options, ReadOptions, WriteBatch, WriteOptions,
+    ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 use smallvec::SmallVec;
 
@@ -16,6 +16,11 @@ use crate::error::Error;
 use crate::record::Outbox;
 use crate::store::{Kind, Space, Storage, Value, format};
 use crate::time::unix_ms;
+
+const DATABASE: &str = "rocksdb";
+
+/// A file in the database's folder, which asks the next start to rebuild it.
+const DAMAGED: &str = "DAMAGED";
 
 pub(super) struct Rocks {
     db: DB,
@@ -62,7 +67,19 @@ impl Rocks {
 
         let mut writing = WriteOptions::default();
         writing.disable_wal(true);
-        let db = DB::open(&options, dir.path.join("rocksdb")).map_err(|error| failure(&dir, &error))?;
+        let path = dir.path.join(DATABASE);
+        let open = || DB::open(&options, &path).map_err(|error| failure(&dir, &error));
+        let is_damaged = || path.join(DAMAGED).exists();
+        let db = match (!is_damaged()).then(open) {
+            Some(opened) if opened.is_ok() || !is_damaged() => opened,
+            _ => {
+                tracing::warn!(path = %path.display(), "the local state is damaged, and is rebuilt from Kafka");
+                std::fs::remove_dir_all(&path).map_err(|error| {
+                    Error::Disk(format!("cannot delete the damaged {}: {error}. Delete it by hand.", path.display()))
+                })?;
+                open()
+            }
+        }?;
         Ok(Self { db, reading: ReadOptions::default(), writing, dir })
     }
 
@@ -77,9 +94,13 @@ impl Rocks {
 }
 
 fn failure(dir: &StateDir, error: &rocksdb::Error) -> Error {
+    let path = dir.path.join(DATABASE);
+    if error.kind() == ErrorKind::Corruption && std::fs::write(path.join(DAMAGED), "").is_ok() {
+        return Error::Disk(format!("the local state is damaged: {error}. Start again, which rebuilds it from Kafka."));
+    }
     Error::Disk(format!(
         "RocksDB failed: {error}. If the disk is full, free some space. Otherwise delete {}: it is rebuilt from Kafka.",
-        dir.path.join("rocksdb").display()
+        path.display()
     ))
 }
 

@@ -10,6 +10,7 @@ use super::clients::{self, Clients};
 use super::logger::Logger;
 use super::native::{Description, describe_topics};
 use super::patience::{Patience, REQUEST_TIMEOUT};
+use super::tokens::sign_in;
 use crate::error::{Error, require};
 use crate::guard::Response;
 use crate::ids::TopicId;
@@ -51,7 +52,7 @@ impl Topic {
 }
 
 pub(super) fn prepare(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<Facts, Interrupted> {
-    let admin = Admin { client: clients::create(&clients.admin(), Logger::default())?, plan, patience };
+    let admin = Admin { client: clients::create(&clients.admin(), clients.logger())?, plan, patience };
     let facts = admin.prepare();
     super::discard(admin.client);
     facts
@@ -95,6 +96,7 @@ impl Admin<'_> {
     fn look(&self, expected: &[TopicId]) -> Result<Vec<Option<Topic>>, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
         self.patience.until_done(&doing, || {
+            sign_in(self.client.inner());
             let mut topics: Vec<_> = self.plan.topics.iter().map(|_| None).collect();
             for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {
                 let Some(topic) = self.plan.find(&name) else { continue };

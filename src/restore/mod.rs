@@ -3,11 +3,13 @@
 //! The order matters. Reading the group's stable offsets waits out a former owner that can still
 //! commit, so the changelogs' ends, read after that, are final.
 
+mod progress;
 mod resume;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub(crate) use progress::{Progress, Report};
 use resume::{Found, Situation};
 
 use crate::engine::journal;
@@ -41,7 +43,7 @@ pub(crate) enum Point {
 
 #[derive(Debug)]
 pub(crate) enum Interrupted {
-    /// The tasks are no longer wanted.
+    /// The tasks are no longer wanted, or no longer this instance's.
     Cancelled,
     Failed(Error),
 }
@@ -52,8 +54,30 @@ impl From<Error> for Interrupted {
     }
 }
 
-/// Takes the records of several spans, each with the index of its span.
-pub(crate) type Reader<'a> = dyn FnMut(usize, Record<'_>) -> Result<(), Error> + 'a;
+/// What is still to be read of one partition.
+pub(crate) struct Span {
+    pub(crate) place: Place,
+    pub(crate) left: Range<Offset>,
+    /// The index of the task that it is read for.
+    owner: usize,
+}
+
+/// When a read may end.
+#[derive(Clone, Copy)]
+pub(crate) enum Until {
+    AllAreRead,
+    /// So that a task with little to read need not wait for one with much.
+    OneTaskIsRead,
+}
+
+impl Until {
+    pub(crate) fn is_met(self, spans: &[Span]) -> bool {
+        let is_read = |spans: &[Span]| spans.iter().all(|span| span.left.is_empty());
+        is_read(spans) || matches!(self, Self::OneTaskIsRead) && spans.chunk_by(|a, b| a.owner == b.owner).any(is_read)
+    }
+}
+
+pub(crate) type Reader<'a> = dyn FnMut(&Span, Record<'_>) -> Result<(), Error> + 'a;
 
 /// What a restore asks of Kafka. Each call returns only once it has its answer, in the order of
 /// the places.
@@ -68,10 +92,11 @@ pub(crate) trait Cluster {
 
     fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted>;
 
-    /// Reads the committed records of all the spans at once.
-    fn read(&mut self, spans: &[(Place, Range<Offset>)], reader: &mut Reader<'_>) -> Result<(), Interrupted>;
+    /// Reads the committed records of all the spans at once, and shortens each by what it has read.
+    fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted>;
 }
 
+/// Gives at least one of the tasks. What was read for the others is kept, also after an interruption.
 pub(crate) fn restore(
     plan: &Plan,
     cluster: &mut dyn Cluster,
@@ -87,7 +112,8 @@ pub(crate) fn restore(
         distinct.into_iter().collect()
     };
     let sources = places(|stream| vec![stream.input, stream.dead_letters]);
-    let committed = sources.iter().copied().zip(cluster.stable_offsets(&sources)?).collect();
+    let offsets = cluster.stable_offsets(&sources)?;
+    let committed = sources.iter().copied().zip(offsets.iter().cloned()).collect();
     let all = places(|stream| {
         [stream.input, stream.dead_letters, stream.ledger]
             .into_iter()
@@ -99,9 +125,13 @@ pub(crate) fn restore(
     let extents = all.into_iter().zip(starts.into_iter().zip(ends).map(|(start, end)| start..end)).collect();
 
     let job = Job { plan, storage, facts, committed, extents, unix_ms };
-    let positions = job.catch_up(cluster, tasks)?;
-    let resumed = tasks.iter().zip(positions).map(|(&task, positions)| job.resume(cluster, task, positions));
-    let mut restored = resumed.collect::<Result<Vec<_>, _>>()?;
+    let resumed =
+        job.catch_up(cluster, tasks)?.into_iter().map(|(task, positions)| job.resume(cluster, task, positions));
+    let mut restored = match resumed.collect::<Result<Vec<_>, _>>() {
+        // The partition has another owner by now, whose commits explain why offset and checkpoint disagree.
+        Err(Interrupted::Failed(_)) if cluster.stable_offsets(&sources)? != offsets => Err(Interrupted::Cancelled),
+        resumed => resumed,
+    }?;
     job.read_journals(cluster, &mut restored)?;
     Ok(restored)
 }
@@ -125,8 +155,8 @@ impl Job<'_> {
         Space::new(self.plan.name(self.plan.streams[task.stream].input), task.partition)
     }
 
-    fn catch_up(&self, cluster: &mut dyn Cluster, tasks: &[TaskId]) -> Result<Vec<Positions>, Interrupted> {
-        let (mut loaders, mut spans, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+    fn catch_up(&self, cluster: &mut dyn Cluster, tasks: &[TaskId]) -> Result<Vec<(TaskId, Positions)>, Interrupted> {
+        let (mut loaders, mut spans) = (Vec::new(), Vec::new());
         for &task in tasks {
             let stream = &self.plan.streams[task.stream];
             let (ledger, state) = (self.extent(stream.ledger, task), self.extent(stream.state, task));
@@ -143,20 +173,34 @@ impl Job<'_> {
                 Loader::open(self.storage, self.space(task), empty, (ledger.end, state.end), tombstones_last_ms)?;
             for (log, end) in [(Log::Ledger, ledger.end), (Log::State, state.end)] {
                 if let Some(topic) = stream.log(log) {
-                    spans.push(((topic, task.partition), loader.missing(log, end)));
-                    targets.push((loaders.len(), log));
+                    spans.push(Span {
+                        place: (topic, task.partition),
+                        left: loader.missing(log, end),
+                        owner: loaders.len(),
+                    });
                 }
             }
             loaders.push(loader);
         }
-        let bytes_each = self.plan.config.memory / 4 / tasks.len().max(1);
-        cluster.read(&spans, &mut |span, record| {
-            let (index, log) = targets[span];
-            let loader = &mut loaders[index];
-            loader.load(log, record)?;
+        let bytes_each = self.plan.config.memory_per_thread() / 4 / tasks.len().max(1);
+        let read = cluster.read(&mut spans, Until::OneTaskIsRead, &mut |span, record| {
+            let is_ledger = span.place.0 == self.plan.streams[tasks[span.owner].stream].ledger;
+            let loader = &mut loaders[span.owner];
+            loader.load(if is_ledger { Log::Ledger } else { Log::State }, record)?;
             if loader.bytes() > bytes_each { loader.flush(self.storage) } else { Ok(()) }
-        })?;
-        Ok(loaders.into_iter().map(|loader| loader.finish(self.storage, self.unix_ms)).collect::<Result<_, _>>()?)
+        });
+        if let Err(failed @ Interrupted::Failed(_)) = read {
+            return Err(failed);
+        }
+        let mut whole = Vec::new();
+        for ((&task, mut loader), spans) in tasks.iter().zip(loaders).zip(spans.chunk_by(|a, b| a.owner == b.owner)) {
+            if Until::AllAreRead.is_met(spans) {
+                whole.push((task, loader.finish(self.storage, self.unix_ms)?));
+            } else {
+                loader.flush(self.storage)?;
+            }
+        }
+        read.map(|()| whole)
     }
 
     fn resume(&self, cluster: &mut dyn Cluster, task: TaskId, positions: Positions) -> Result<Restored, Interrupted> {
@@ -179,8 +223,8 @@ impl Job<'_> {
     }
 
     fn read_journals(&self, cluster: &mut dyn Cluster, restored: &mut [Restored]) -> Result<(), Interrupted> {
-        let (mut spans, mut owners) = (Vec::new(), Vec::new());
-        for (index, Restored { task, checkpoint, .. }) in restored.iter_mut().enumerate() {
+        let mut spans = Vec::new();
+        for (owner, Restored { task, checkpoint, .. }) in restored.iter_mut().enumerate() {
             let Some(topic) = self.plan.streams[task.stream].journal else { continue };
             let (id, extent) = (self.facts[topic].id, self.extent(topic, *task));
             let tail = Offset(extent.end.0 - JOURNAL_TAIL);
@@ -188,14 +232,11 @@ impl Job<'_> {
                 .journal
                 .replace((id, extent.end))
                 .filter(|&(known, offset)| known == id && offset <= extent.end);
-            spans.push((
-                (topic, task.partition),
-                known.map_or(tail, |(_, offset)| offset).max(extent.start)..extent.end,
-            ));
-            owners.push(index);
+            let left = known.map_or(tail, |(_, offset)| offset).max(extent.start)..extent.end;
+            spans.push(Span { place: (topic, task.partition), left, owner });
         }
-        cluster.read(&spans, &mut |span, record| {
-            restored[owners[span]].answers.extend(journal::answers_in(record)?);
+        cluster.read(&mut spans, Until::AllAreRead, &mut |span, record| {
+            restored[span.owner].answers.extend(journal::answers_in(record)?);
             Ok(())
         })
     }

@@ -122,6 +122,9 @@ impl Loader {
     }
 
     pub(crate) fn flush(&mut self, storage: &dyn Storage) -> Result<(), Error> {
+        if !std::mem::take(&mut self.changed) {
+            return Ok(());
+        }
         let mut entries = Outbox::default();
         for (key, value) in self.merged.drain() {
             let value = (!value.is_empty()).then_some(&*value);
@@ -135,10 +138,7 @@ impl Loader {
     /// Call it once both changelogs are read to their ends.
     pub(crate) fn finish(mut self, storage: &dyn Storage, unix_ms: i64) -> Result<Positions, Error> {
         self.positions.whole_at = unix_ms;
-        if self.changed {
-            self.flush(storage)?;
-        }
-        Ok(self.positions)
+        self.flush(storage).map(|()| self.positions)
     }
 }
 

@@ -110,6 +110,11 @@ impl Stamp {
         format!("umavez 1 {} {began} {transactional_id}", self.sequence)
     }
 
+    /// The transactional id that `write` was given.
+    pub(crate) fn writer(metadata: &str) -> Option<&str> {
+        metadata.strip_prefix("umavez 1 ")?.split(' ').nth(2)
+    }
+
     /// `None` for metadata that another program wrote.
     pub(crate) fn read(metadata: &str) -> Result<Option<Self>, LaterRelease> {
         match *metadata.split(' ').collect::<Vec<_>>() {
@@ -156,7 +161,7 @@ mod tests {
             (Stamp { sequence: 7, began: None }, "umavez 1 7 - app-x"),
             (Stamp { sequence: 7, began: Some(5) }, "umavez 1 7 5 app-x"),
         ] {
-            assert_eq!(stamp.write("app-x"), text);
+            assert_eq!((&*stamp.write("app-x"), Stamp::writer(text)), (text, Some("app-x")));
             assert_eq!(Stamp::read(text).ok(), Some(Some(stamp)));
         }
         assert_eq!(Stamp::read("").ok(), Some(None));

@@ -3,7 +3,7 @@
 use super::{Failure, Stamp, Task};
 use crate::ids::{Offset, Source, TaskId};
 use crate::record::{Outbox, Outgoing};
-use crate::store::{Kind, Log, Positions, Snapshot, format};
+use crate::store::{Kind, Log, Snapshot, format};
 use crate::telemetry::Tally;
 
 /// All that one task writes in one transaction.
@@ -17,6 +17,7 @@ pub(crate) struct TaskBatch {
     /// The first unfinished record of the input.
     pub(crate) offset: Offset,
     pub(crate) stamp: Stamp,
+    sealed_at: i64,
     pub(crate) tally: Tally,
     pub(crate) last_failure: Option<Failure>,
 }
@@ -61,13 +62,16 @@ impl Task {
             logs,
             offset,
             stamp: Stamp { sequence: self.checkpoint.sequence, began: self.checkpoint.began },
+            sealed_at: unix_ms,
             tally: std::mem::take(&mut self.filling.tally),
             last_failure: self.filling.last_failure.take(),
         }
     }
 
     /// `ends` has, for each log that the batch wrote, the offset after its last record.
-    pub(crate) fn handle_committed(&mut self, ends: [Option<Offset>; 2]) {
+    pub(crate) fn handle_committed(&mut self, batch: &TaskBatch, ends: [Option<Offset>; 2]) {
+        // Not the present time: this process may have been frozen since, while another owner went on.
+        self.positions.whole_at = batch.sealed_at;
         self.must_commit_first = false;
         for (log, end) in Log::BOTH.into_iter().zip(ends) {
             let position = self.positions.of(log);
@@ -76,7 +80,7 @@ impl Task {
     }
 
     /// Marks a snapshot with the positions of the transaction that has just committed it.
-    pub(crate) fn vouch_for(&self, snapshot: &mut Snapshot, unix_ms: i64) {
-        Positions { whole_at: unix_ms, ..self.positions }.append_to(&mut snapshot.entries);
+    pub(crate) fn vouch_for(&self, snapshot: &mut Snapshot) {
+        self.positions.append_to(&mut snapshot.entries);
     }
 }

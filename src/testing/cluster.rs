@@ -1,44 +1,40 @@
-//! Kafka in memory, as a `read_committed` reader sees it.
+//! Kafka's logs, offsets and transactions, in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::engine::Batch;
+use super::log::Log;
 use crate::ids::{Offset, Partition, TopicId};
-use crate::record::{Feed, Fetched, Outgoing, OwnedRecord, Record};
-use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Reader};
+use crate::record::{Outgoing, Record};
+use crate::restore::{GroupOffset, Place};
 use crate::topology::{Facts, Plan, TopicFacts};
 
-#[derive(Default)]
-pub(super) struct Log {
-    records: Vec<OwnedRecord>,
-    start: Offset,
-    /// Past the last record where markers or aborted records follow it.
-    end: Offset,
+/// A transactional id, which is also a static member's.
+pub(super) type Identity = u64;
+
+/// One producer of an identity. A later one fences it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Producer {
+    identity: Identity,
+    epoch: u64,
 }
 
-impl Log {
-    pub(super) fn from(&self, offset: Offset) -> impl Iterator<Item = Record<'_>> {
-        let first = self.records.partition_point(|record| record.view().offset < offset);
-        self.records[first..].iter().map(OwnedRecord::view)
-    }
+pub(super) struct Fenced;
 
-    pub(super) fn extent(&self) -> Range<Offset> {
-        self.start..self.end
-    }
-
-    pub(super) fn delete_before(&mut self, offset: Offset) {
-        self.start = offset.clamp(self.start, self.end);
-        self.records.retain(|record| record.view().offset >= offset);
-    }
+#[derive(Default)]
+struct Transaction {
+    records: Vec<(Place, Offset)>,
+    offsets: Vec<(Place, GroupOffset)>,
 }
 
 pub(super) struct MemoryCluster {
-    facts: Facts,
+    pub(super) facts: Facts,
     logs: BTreeMap<Place, Log>,
     pub(super) offsets: BTreeMap<Place, GroupOffset>,
     /// Every topic's records, in the order they were committed.
     history: Vec<(Place, Offset)>,
+    epochs: BTreeMap<Identity, u64>,
+    open: BTreeMap<Identity, Transaction>,
 }
 
 impl MemoryCluster {
@@ -52,115 +48,104 @@ impl MemoryCluster {
             timestamp_skew: -i64::MAX..=HOUR_MS,
             tombstones_last_ms: 24 * HOUR_MS,
         };
-        let facts = Facts((0..plan.topics.len()).map(topic).collect());
-        Self { facts, logs: BTreeMap::new(), offsets: BTreeMap::new(), history: Vec::new() }
+        let (logs, offsets, history, epochs, open) = Default::default();
+        Self { facts: Facts((0..plan.topics.len()).map(topic).collect()), logs, offsets, history, epochs, open }
     }
 
     pub(super) fn log(&mut self, place: Place) -> &mut Log {
         self.logs.entry(place).or_default()
     }
 
-    fn place_of(&self, record: &Outgoing<'_>) -> Place {
+    /// What a `read_committed` reader can reach: it ends at the first record of an open transaction.
+    pub(super) fn stable_extent(&self, place: Place) -> Range<Offset> {
+        let extent = self.logs.get(&place).map(Log::extent).unwrap_or_default();
+        let firsts = self.open.values().filter_map(|open| open.records.iter().find(|record| record.0 == place));
+        extent.start..firsts.map(|record| record.1).fold(extent.end, Offset::min)
+    }
+
+    /// Whose open transactions have written to this partition, or hold an offset for it.
+    pub(super) fn writers_of(&self, place: Place) -> impl Iterator<Item = Identity> {
+        let touches = move |open: &Transaction| {
+            open.records.iter().any(|it| it.0 == place) || open.offsets.iter().any(|it| it.0 == place)
+        };
+        self.open.iter().filter(move |(_, open)| touches(open)).map(|(&identity, _)| identity)
+    }
+
+    pub(super) fn is_offset_stable(&self, place: Place) -> bool {
+        self.open.values().flat_map(|open| &open.offsets).all(|pending| pending.0 != place)
+    }
+
+    fn store(&mut self, record: Outgoing<'_>) -> (Place, Offset) {
         let hash = xxhash_rust::xxh3::xxh3_64(record.key.unwrap_or_default());
         let by_key = Partition((hash % self.facts[record.topic].partitions as u64) as i32);
-        (record.topic, record.partition.unwrap_or(by_key))
+        let place = (record.topic, record.partition.unwrap_or(by_key));
+        (place, self.log(place).append(place.1, record))
     }
 
+    /// Outside any transaction.
     pub(super) fn append(&mut self, record: Outgoing<'_>) -> Offset {
-        let (place, Outgoing { timestamp, key, value, headers, .. }) = (self.place_of(&record), record);
-        let log = self.log(place);
-        let offset = log.end;
-        log.records.push(OwnedRecord::new(Record {
-            partition: place.1,
-            offset,
-            timestamp: Some(timestamp),
-            key,
-            value,
-            headers,
-        }));
-        log.end = offset.next();
-        self.history.push((place, offset));
-        offset
+        let stored = self.store(record);
+        self.history.push(stored);
+        stored.1
     }
 
-    /// Gives what `CommitEnd::Committed` carries.
-    pub(super) fn commit(&mut self, plan: &Plan, batch: &Batch) -> Vec<[Option<Offset>; 2]> {
-        let mut ends = Vec::new();
-        for part in batch.iter() {
-            part.outputs.iter().for_each(|record| _ = self.append(record));
-            ends.push(
-                part.logs.each_ref().map(|log| log.iter().fold(None, |_, record| Some(self.append(record).next()))),
-            );
-            let committed = GroupOffset { offset: part.offset, metadata: part.stamp.write("test") };
-            self.offsets.insert((plan.streams[part.task.stream].input, part.task.partition), committed);
+    /// Aborts what the identity has open, as both a new producer and a transaction's timeout do.
+    pub(super) fn fence(&mut self, identity: Identity) -> Producer {
+        self.close(identity, false);
+        let epoch = self.epochs.entry(identity).or_default();
+        *epoch += 1;
+        Producer { identity, epoch: *epoch }
+    }
+
+    fn transaction_of(&mut self, producer: Producer) -> Result<&mut Transaction, Fenced> {
+        if self.epochs.get(&producer.identity) != Some(&producer.epoch) {
+            return Err(Fenced);
         }
-        self.write_markers(batch);
-        ends
+        Ok(self.open.entry(producer.identity).or_default())
     }
 
-    pub(super) fn write_markers(&mut self, batch: &Batch) {
-        let records =
-            batch.iter().flat_map(|part| part.logs.iter().chain([&part.outputs])).flat_map(|records| records.iter());
-        for place in records.map(|record| self.place_of(&record)).collect::<BTreeSet<_>>() {
-            let log = self.log(place);
-            log.end = log.end.next();
+    pub(super) fn write(&mut self, producer: Producer, record: Outgoing<'_>) -> Result<Offset, Fenced> {
+        self.transaction_of(producer)?;
+        let stored = self.store(record);
+        self.transaction_of(producer)?.records.push(stored);
+        Ok(stored.1)
+    }
+
+    pub(super) fn stage_offset(&mut self, producer: Producer, place: Place, offset: GroupOffset) -> Result<(), Fenced> {
+        self.transaction_of(producer).map(|open| open.offsets.push((place, offset)))
+    }
+
+    pub(super) fn commit(&mut self, producer: Producer) -> Result<(), Fenced> {
+        self.transaction_of(producer).map(drop).map(|()| self.close(producer.identity, true))
+    }
+
+    pub(super) fn abort(&mut self, producer: Producer) -> Result<(), Fenced> {
+        self.transaction_of(producer).map(drop).map(|()| self.close(producer.identity, false))
+    }
+
+    /// Where the producer's open transaction begins, which tells it from its other ones.
+    pub(super) fn open_transaction(&self, producer: Producer) -> Option<(Place, Offset)> {
+        self.open.get(&producer.identity)?.records.first().copied()
+    }
+
+    fn close(&mut self, identity: Identity, commits: bool) {
+        let Transaction { records, offsets } = self.open.remove(&identity).unwrap_or_default();
+        for place in records.iter().map(|record| record.0).collect::<BTreeSet<_>>() {
+            self.log(place).append_marker();
+        }
+        if commits {
+            self.history.extend(records);
+            self.offsets.extend(offsets);
+        } else {
+            records.into_iter().rev().for_each(|(place, offset)| self.log(place).remove(offset));
         }
     }
 
-    pub(super) fn records(&self, topic: TopicId) -> impl Iterator<Item = Record<'_>> {
-        let of_topic = self.history.iter().filter(move |(place, _)| place.0 == topic);
-        of_topic.filter_map(|(place, offset)| {
-            self.logs.get(place)?.from(*offset).next().filter(|record| record.offset == *offset)
+    /// What has been committed after the first `seen` records, which it moves on.
+    pub(super) fn news(&self, seen: &mut usize) -> impl Iterator<Item = (TopicId, Record<'_>)> + use<'_> {
+        self.history[std::mem::replace(seen, self.history.len())..].iter().filter_map(|(place, offset)| {
+            let record = self.logs.get(place)?.from(*offset).next().filter(|record| record.offset == *offset)?;
+            Some((place.0, record))
         })
-    }
-}
-
-impl Cluster for MemoryCluster {
-    fn facts(&mut self) -> Result<Facts, Interrupted> {
-        Ok(self.facts.clone())
-    }
-
-    fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.glimpse_offsets(places)
-    }
-
-    fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        Ok(places.iter().map(|place| self.offsets.get(place).cloned()).collect())
-    }
-
-    fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted> {
-        let find = |log: &Log| match point {
-            Point::Start => log.start,
-            Point::End => log.end,
-            Point::Time(time) => log
-                .from(log.start)
-                .find(|record| record.timestamp >= Some(time))
-                .map_or(log.end, |record| record.offset),
-        };
-        Ok(places.iter().map(|&place| find(self.log(place))).collect())
-    }
-
-    fn read(&mut self, spans: &[(Place, Range<Offset>)], reader: &mut Reader<'_>) -> Result<(), Interrupted> {
-        for (index, (place, span)) in spans.iter().enumerate() {
-            let mut records = self.log(*place).from(span.start).take_while(|record| record.offset < span.end);
-            records.try_for_each(|record| reader(index, record))?;
-        }
-        Ok(())
-    }
-}
-
-pub(super) struct Cursor<'a> {
-    pub(super) log: &'a Log,
-    pub(super) position: &'a mut Offset,
-}
-
-impl Feed for Cursor<'_> {
-    fn next(&mut self) -> Option<Fetched<'_>> {
-        if *self.position >= self.log.end {
-            return None;
-        }
-        let record = self.log.from(*self.position).next();
-        *self.position = record.map_or(self.log.end, |record| record.offset.next());
-        Some(record.map_or(Fetched::End(self.log.end), Fetched::Record))
     }
 }

@@ -1,30 +1,62 @@
 //! A state directory in memory.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::cluster::Identity;
 use crate::error::Error;
 use crate::record::Outbox;
 use crate::store::{Key, Space, Storage, Value};
 
 type Spaces = HashMap<[u8; Space::LENGTH], HashMap<Key, Value>>;
 
-#[derive(Default)]
-pub(super) struct Disk(Mutex<Spaces>);
+pub(super) struct Disk {
+    pub(super) identity: Identity,
+    spaces: Mutex<Spaces>,
+}
 
 impl Disk {
-    fn spaces(&self) -> MutexGuard<'_, Spaces> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn new(identity: Identity) -> Arc<Self> {
+        Arc::new(Self { identity, spaces: Mutex::default() })
+    }
+
+    pub(super) fn spaces(&self) -> MutexGuard<'_, Spaces> {
+        self.spaces.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Storage for Disk {
+/// One process's use of a disk.
+pub(super) struct Mount {
+    pub(super) disk: Arc<Disk>,
+    has_failed: AtomicBool,
+}
+
+impl Mount {
+    pub(super) fn new(disk: Arc<Disk>) -> Arc<Self> {
+        Arc::new(Self { disk, has_failed: AtomicBool::new(false) })
+    }
+
+    /// Nothing is read or written from now on.
+    pub(super) fn fail(&self) {
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
+
+    fn spaces(&self) -> Result<MutexGuard<'_, Spaces>, Error> {
+        match self.has_failed.load(Ordering::Relaxed) {
+            true => Err(Error::Disk("the modelled disk has failed".into())),
+            false => Ok(self.disk.spaces()),
+        }
+    }
+}
+
+impl Storage for Mount {
     fn get(&self, space: Space, key: &[u8]) -> Result<Option<Value>, Error> {
-        Ok(self.spaces().get(&space.0).and_then(|entries| entries.get(key)).cloned())
+        Ok(self.spaces()?.get(&space.0).and_then(|entries| entries.get(key)).cloned())
     }
 
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error> {
-        let mut spaces = self.spaces();
+        let mut spaces = self.spaces()?;
         let stored = spaces.entry(space.0).or_default();
         for entry in entries.iter() {
             let key = Key::from_slice(entry.key.unwrap_or_default());
@@ -37,7 +69,7 @@ impl Storage for Disk {
     }
 
     fn wipe(&self, space: Space) -> Result<(), Error> {
-        self.spaces().remove(&space.0);
+        self.spaces()?.remove(&space.0);
         Ok(())
     }
 }

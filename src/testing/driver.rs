@@ -6,7 +6,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::world::{CommitFault, World};
+use super::disk::Disk;
+use super::fate::CommitFault;
+use super::script::Script;
+use super::world::World;
 use super::{Reply, TestRecord};
 use crate::engine::Engine;
 use crate::ids::{Offset, Partition, TopicId};
@@ -22,7 +25,7 @@ pub struct Setup {
     pub partitions: u16,
     /// Of every topic. Default: Kafka's, about 1 MiB.
     pub max_message_bytes: usize,
-    /// The brokers and the state directory are not used. The application id defaults to `test`.
+    /// The brokers, the state directory and the number of threads are not used. The application id defaults to `test`.
     pub config: Config,
 }
 
@@ -41,7 +44,11 @@ impl Default for Setup {
 /// # Panics
 /// Methods panic where a test is at fault: on an invalid topology, an unknown topic, a call with no
 /// scripted reply, or an error that stops the instance.
-pub struct TestDriver(World);
+pub struct TestDriver {
+    world: World<Script>,
+    disk: Arc<Disk>,
+    partitions: i32,
+}
 
 impl TestDriver {
     /// With one partition and default settings.
@@ -54,11 +61,13 @@ impl TestDriver {
     /// # Errors
     /// If a real start would refuse the topology or the settings.
     pub fn with(topology: Topology, setup: Setup) -> Result<Self, Error> {
-        Ok(Self(World::new(
-            Plan::new(topology, setup.config)?,
-            setup.partitions.max(1).into(),
-            setup.max_message_bytes,
-        )))
+        let (mut plan, partitions) = (Plan::new(topology, setup.config)?, setup.partitions.max(1).into());
+        plan.config.threads = 1;
+        Ok(Self {
+            world: World::new(plan, partitions, setup.max_message_bytes, Script::default()),
+            disk: Disk::new(0),
+            partitions,
+        })
     }
 
     /// Appends a record to the input.
@@ -77,10 +86,10 @@ impl TestDriver {
     }
 
     fn append(&mut self, topic: TopicId, record: &TestRecord) {
-        self.0.cluster.append(Outgoing {
+        self.world.cluster.append(Outgoing {
             topic,
             partition: record.partition.map(Partition),
-            timestamp: record.timestamp.unwrap_or(self.0.now().unix_ms),
+            timestamp: record.timestamp.unwrap_or(self.world.now().unix_ms),
             key: record.key.as_deref(),
             value: record.value.as_deref(),
             headers: record.packed_headers().view(),
@@ -94,22 +103,22 @@ impl TestDriver {
 
     /// Scripts the next calls for `id`, in order. The last reply repeats.
     pub fn reply(&mut self, id: &str, replies: impl IntoIterator<Item = Reply>) {
-        self.0.script.by_id.insert(id.to_owned(), replies.into_iter().collect());
+        self.world.fate.by_id.insert(id.to_owned(), replies.into_iter().collect());
     }
 
     /// Replies to every id that has no script of its own.
     pub fn reply_to_all(&mut self, rule: impl FnMut(&str) -> Reply + 'static) {
-        self.0.script.otherwise = Some(Box::new(rule));
+        self.world.fate.otherwise = Some(Box::new(rule));
     }
 
     /// How many attempts were made for `id`, over all restarts.
     pub fn calls(&self, id: &str) -> usize {
-        self.0.script.calls.get(id).copied().unwrap_or(0)
+        self.world.fate.calls.get(id).copied().unwrap_or(0)
     }
 
     /// How many attempts were made in all.
     pub fn total_calls(&self) -> usize {
-        self.0.script.calls.values().sum()
+        self.world.fate.calls.values().sum()
     }
 
     /// Runs until all input is read, every call has ended and all is committed. It does not wait
@@ -123,48 +132,64 @@ impl TestDriver {
     /// # Errors
     /// The error that stopped it.
     pub fn try_run_until_idle(&mut self) -> Result<(), Error> {
-        self.0.run(Duration::MAX, Engine::is_idle)
+        self.run(Duration::MAX, Engine::is_idle)
+    }
+
+    /// Starts the instance if need be. An error ends it, as it would a real one.
+    fn run(&mut self, limit: Duration, is_done: impl Fn(&Engine) -> bool) -> Result<(), Error> {
+        if self.world.processes.is_empty() {
+            self.world.start(self.disk.clone());
+        }
+        self.world.run(limit, |world| {
+            !world.failures.is_empty() || world.processes.values().all(|process| is_done(&process.engine))
+        });
+        let Some((_, error)) = self.world.failures.drain(..).next() else { return Ok(()) };
+        self.crash();
+        Err(error)
     }
 
     /// Lets exactly this much virtual time pass.
     pub fn advance(&mut self, time: Duration) {
-        expect(self.0.run(self.0.elapsed + time, |_| false));
+        expect(self.run(self.world.elapsed + time, |_| false));
     }
 
     /// The virtual time since the driver was made.
     pub fn elapsed(&self) -> Duration {
-        self.0.elapsed
+        self.world.elapsed
     }
 
     /// Kills the instance, as `kill -9` does. The next run starts it again on the same disk.
     pub fn crash(&mut self) {
-        self.0.kill();
+        self.world.processes.clear();
     }
 
     /// Kills the instance and destroys its state directory.
     pub fn lose_disk(&mut self) {
-        self.0.kill();
-        self.0.disk = Arc::default();
+        self.crash();
+        self.disk = Disk::new(self.disk.identity);
     }
 
     /// Stops the instance gracefully. The next run starts it again.
     pub fn stop(&mut self) {
-        expect(self.0.stop());
+        if let Some(&pid) = self.world.processes.keys().next() {
+            self.world.stop(pid);
+            expect(self.run(Duration::MAX, |_| false));
+        }
     }
 
     /// Aborts the next transaction that holds any work.
     pub fn abort_next_commit(&mut self) {
-        self.0.commit_faults.push_back(CommitFault::Abort);
+        self.world.fate.commit_faults.push_back(CommitFault::Abort);
     }
 
     /// Refuses the next transaction that holds any work, as Kafka does during a rebalance.
     pub fn refuse_next_commit(&mut self) {
-        self.0.commit_faults.push_back(CommitFault::Refuse);
+        self.world.fate.commit_faults.push_back(CommitFault::Refuse);
     }
 
     /// Commits the next transaction that holds any work, and tells the instance that it failed.
     pub fn lose_next_commit_reply(&mut self) {
-        self.0.commit_faults.push_back(CommitFault::LoseReply);
+        self.world.fate.commit_faults.push_back(CommitFault::LoseReply);
     }
 
     /// Stops the instance and sets the group's offset on every input partition, as Kafka's reset
@@ -172,18 +197,18 @@ impl TestDriver {
     pub fn reset_offsets(&mut self, offset: i64) {
         self.stop();
         let input = self.stream().input;
-        for place in (0..self.0.partitions).map(|partition| (input, Partition(partition))) {
-            let extent = self.0.cluster.log(place).extent();
+        for place in (0..self.partitions).map(|partition| (input, Partition(partition))) {
+            let extent = self.world.cluster.log(place).extent();
             let offset = Offset(offset).clamp(extent.start, extent.end);
-            self.0.cluster.offsets.insert(place, GroupOffset { offset, metadata: String::new() });
+            self.world.cluster.offsets.insert(place, GroupOffset { offset, metadata: String::new() });
         }
     }
 
     /// Deletes the records below `offset` in every partition of `topic`, as retention does.
     pub fn delete_records(&mut self, topic: &str, offset: i64) {
         let topic = self.topic(topic);
-        (0..self.0.partitions)
-            .for_each(|partition| self.0.cluster.log((topic, Partition(partition))).delete_before(Offset(offset)));
+        (0..self.partitions)
+            .for_each(|partition| self.world.cluster.log((topic, Partition(partition))).delete_before(Offset(offset)));
     }
 
     /// The committed outputs so far, in the order they were committed.
@@ -202,25 +227,25 @@ impl TestDriver {
     }
 
     fn read(&self, topic: TopicId) -> Vec<TestRecord> {
-        self.0.cluster.records(topic).map(TestRecord::from).collect()
+        self.world.cluster.news(&mut 0).filter(|(of, _)| *of == topic).map(|(_, record)| record.into()).collect()
     }
 
     /// The group's offset in a partition of the input.
     pub fn committed_offset(&self, partition: i32) -> Option<i64> {
-        self.0.cluster.offsets.get(&(self.stream().input, Partition(partition))).map(|committed| committed.offset.0)
+        self.world.cluster.offsets.get(&(self.stream().input, Partition(partition))).map(|committed| committed.offset.0)
     }
 
     /// What the instance would report now. Its tally begins anew at each start.
     pub fn status(&self) -> Status {
-        self.0.engine().map(|engine| engine.status(self.0.now())).unwrap_or_default()
+        self.world.processes.values().next().map(|process| process.engine.status(self.world.now())).unwrap_or_default()
     }
 
     fn stream(&self) -> &StreamPlan {
-        &self.0.plan.streams[0]
+        &self.world.plan.streams[0]
     }
 
     fn topic(&self, name: &str) -> TopicId {
-        let plan = &self.0.plan;
+        let plan = &self.world.plan;
         plan.find(name).unwrap_or_else(|| panic!("the topology has no topic {name:?}, only {:?}", plan.topics))
     }
 }

@@ -5,8 +5,13 @@
 mod cluster;
 mod disk;
 mod driver;
+mod fate;
+mod group;
+mod log;
 mod record;
 mod script;
+#[cfg(test)]
+mod simulation;
 mod world;
 
 pub use driver::{Setup, TestDriver};

@@ -1,4 +1,4 @@
-//! What the provider says in a test, and how often it was asked.
+//! The fate of a user's test: what the provider says, and which commits fail. All else goes well, and at once.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -6,6 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::fate::{CommitFault, Fate, Hop};
+use crate::engine::Batch;
 use crate::guard::{CallError, Response};
 
 /// How one attempt goes.
@@ -51,15 +53,33 @@ pub(super) struct Script {
     pub(super) by_id: HashMap<String, VecDeque<Reply>>,
     pub(super) otherwise: Option<Rule>,
     pub(super) calls: HashMap<String, usize>,
+    pub(super) commit_faults: VecDeque<CommitFault>,
 }
 
-impl Script {
-    pub(super) fn reply_to(&mut self, id: &str) -> Option<Reply> {
+impl Fate for Script {
+    fn delay(&mut self, hop: Hop) -> Duration {
+        if hop == Hop::Step { Duration::ZERO } else { Duration::from_millis(1) }
+    }
+
+    fn reply_to(&mut self, id: &str) -> Reply {
         *self.calls.entry(id.to_owned()).or_default() += 1;
-        match self.by_id.get_mut(id) {
+        let reply = match self.by_id.get_mut(id) {
             Some(replies) if replies.len() > 1 => replies.pop_front(),
             Some(replies) => replies.front().cloned(),
             None => self.otherwise.as_mut().map(|rule| rule(id)),
-        }
+        };
+        reply.unwrap_or_else(|| {
+            panic!(
+                "the topology made a call for {id:?}, and no reply is scripted: use `answer`, `reply` or `reply_to_all`"
+            )
+        })
+    }
+
+    fn commit_fault(&mut self, batch: &Batch) -> Option<CommitFault> {
+        // Users mean the commit of their records, not that of a starting position.
+        let has_work = batch
+            .iter()
+            .any(|part| !part.outputs.is_empty() || part.logs.iter().map(|log| log.len()).sum::<usize>() > 1);
+        self.commit_faults.pop_front_if(|_| has_work)
     }
 }

@@ -90,7 +90,7 @@ impl Plan {
             "the topology has no stream; end one with `.to(topic, codec)`".into()
         })?;
         for service in &topology.externals {
-            service.guard.validate(service.store.as_str())?;
+            service.guard.validate(service.store.as_str(), config.threads)?;
         }
         require_distinct("external", topology.externals.iter().map(|service| service.store.as_str()))?;
         require_distinct("input topic", topology.streams.iter().map(|stream| stream.outline.input.as_str()))?;

@@ -79,3 +79,20 @@ fn time_for_which_the_process_stood_still_is_given_back_once() {
     assert_eq!(actions(&mut dispatcher).0, ["start"]);
     assert_eq!(dispatcher.poll_timeout(began + stall), Some(began + stall + Guard::default().timeout));
 }
+
+#[test]
+fn an_attempt_that_fails_across_a_freeze_is_made_again_and_does_not_count() {
+    let (mut dispatcher, _, now) = timed_out();
+    let mut now = now + BACKOFF;
+    let mut made = 1;
+    // Every attempt spans a freeze, and only the first of them is excused.
+    loop {
+        dispatcher.advance(true, now);
+        let Some(ticket) = actions(&mut dispatcher).1 else { break };
+        made += 1;
+        dispatcher.handle_stall(BACKOFF);
+        dispatcher.handle_error(&ticket, CallError::transient("reset"), now);
+        now += 10 * BACKOFF;
+    }
+    assert_eq!(made, 1 + RetryPolicy::default().retries + 1);
+}

@@ -3,7 +3,7 @@
 //! - Reading and writing here cost about 1 µs a record less than the safe calls.
 //! - The safe `flush` sleeps 100 ms whenever a record is in flight.
 //! - The safe headers panic on a name that is not UTF-8.
-//! - No safe call gives a topic's id, or a member's.
+//! - No safe call gives a topic's id, or a member's, or sets the OAuth token of a client that nobody polls.
 
 #![allow(unsafe_code)]
 
@@ -13,7 +13,8 @@ mod writer;
 
 use std::ffi::{CStr, CString};
 
-use rdkafka::{ClientContext, bindings as sys, client::Client};
+use rdkafka::client::{Client, OAuthToken};
+use rdkafka::{ClientContext, bindings as sys};
 
 pub(super) use describe::{Described, Description, describe_topics};
 pub(super) use queue::Queue;
@@ -31,6 +32,25 @@ pub(super) fn member_id<C: ClientContext>(client: &Client<C>) -> String {
         let copy = CStr::from_ptr(id).to_string_lossy().into_owned();
         sys::rd_kafka_mem_free(client.native_ptr(), id.cast());
         copy
+    }
+}
+
+/// A token that librdkafka refuses shows as a failure to connect.
+pub(super) fn set_token<C: ClientContext>(client: &Client<C>, token: &OAuthToken) {
+    let (Ok(value), Ok(principal)) = (c_string(&token.token), c_string(&token.principal_name)) else { return };
+    let (client, mut problem) = (client.native_ptr(), [0; 256]);
+    // SAFETY: the client is valid, the strings are copied, there is no extension, and `problem` has its length.
+    unsafe {
+        sys::rd_kafka_oauthbearer_set_token(
+            client,
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            std::ptr::null_mut(),
+            0,
+            problem.as_mut_ptr(),
+            problem.len(),
+        );
     }
 }
 

@@ -56,6 +56,8 @@ fn config(given: &mut Sources) -> Option<Config> {
     given.set("memory_mib", &mut config.memory, |mebibytes| {
         count(mebibytes).map(|mebibytes: usize| mebibytes.saturating_mul(1 << 20))
     });
+    given.set("threads", &mut config.threads, count);
+    given.set("group_protocol", &mut config.group_protocol, values::group_protocol);
     given.set("connect_timeout", &mut config.connect_timeout, duration);
     given.set("shutdown_timeout", &mut config.shutdown_timeout, duration);
     for (name, property) in given.take_group("kafka_") {
@@ -193,6 +195,8 @@ pub(crate) mod tests {
             ("IN_DOUBT", "park"),
             ("WHEN_OPEN", "pause"),
             ("CALLS_PER_SECOND", "10"),
+            ("GROUP_PROTOCOL", "eager"),
+            ("THREADS", "2.5"),
             ("THRESHOLD", "70,5"),
             ("THRESHOLD", "NaN"),
             ("THRESHOLD", "101"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hyper::Uri;
 use hyper::header::{self, HeaderName, HeaderValue};
-use umavez::StartFrom;
+use umavez::{GroupProtocol, StartFrom};
 
 use crate::provider::IDEMPOTENCY_KEY;
 
@@ -60,6 +60,14 @@ pub(super) fn only(option: &'static str) -> impl FnOnce(&str) -> Result<(), Stri
     move |text| match text.replace('_', "-").eq_ignore_ascii_case(option) {
         true => Ok(()),
         false => Err(format!("this version supports only {option}")),
+    }
+}
+
+pub(super) fn group_protocol(text: &str) -> Parsed<GroupProtocol> {
+    match &*text.to_ascii_lowercase() {
+        "classic" => Ok(GroupProtocol::Classic),
+        "consumer" => Ok(GroupProtocol::Consumer),
+        _ => Err("expected classic, or consumer for KIP-848"),
     }
 }
 

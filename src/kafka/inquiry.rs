@@ -1,0 +1,84 @@
+//! Asks the cluster for offsets: the group's, and the ends of partitions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
+
+use super::logger::Logger;
+use super::patience::{Patience, REQUEST_TIMEOUT};
+use crate::ids::Offset;
+use crate::restore::{GroupOffset, Interrupted, Place};
+use crate::topology::Plan;
+
+/// Whether its answers stop at open transactions depends on the consumer's isolation level.
+#[derive(Clone)]
+pub(super) struct Inquiry {
+    pub(super) plan: Arc<Plan>,
+    pub(super) patience: Patience,
+    pub(super) consumer: Arc<BaseConsumer<Logger>>,
+}
+
+impl Inquiry {
+    pub(super) fn group_offsets(&self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
+        let doing = "read the group's offsets, which wait for any open transaction of a former owner";
+        let request = |list| self.consumer.committed_offsets(list, REQUEST_TIMEOUT);
+        self.ask(doing, places, rdkafka::Offset::Invalid, request, |element| {
+            Ok(offset_of(element).map(|offset| GroupOffset { offset, metadata: element.metadata().to_owned() }))
+        })
+    }
+
+    /// `end` is `Beginning` or `End`.
+    pub(super) fn ends(&self, places: &[Place], end: rdkafka::Offset) -> Result<Vec<Offset>, Interrupted> {
+        let request = |list| self.consumer.offsets_for_times(list, REQUEST_TIMEOUT);
+        self.ask("find the ends of partitions", places, end, request, |element| {
+            offset_of(element).ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
+        })
+    }
+
+    pub(super) fn offsets_by_time(&self, places: &[Place], time: i64) -> Result<Vec<Option<Offset>>, Interrupted> {
+        let request = |list| self.consumer.offsets_for_times(list, REQUEST_TIMEOUT);
+        self.ask("find offsets by time", places, rdkafka::Offset::Offset(time), request, |it| Ok(offset_of(it)))
+    }
+
+    /// Sends a list of the places, and reads the reply for each one.
+    fn ask<T>(
+        &self,
+        doing: &str,
+        places: &[Place],
+        offset: rdkafka::Offset,
+        request: impl Fn(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
+        read: impl Fn(&Element<'_>) -> KafkaResult<T>,
+    ) -> Result<Vec<T>, Interrupted> {
+        self.patience.until_done(doing, || {
+            serve(&self.consumer);
+            let mut list = TopicPartitionList::with_capacity(places.len());
+            places.iter().try_for_each(|&(topic, partition)| {
+                list.add_partition_offset(self.plan.name(topic), partition.0, offset)
+            })?;
+            let reply = request(list)?;
+            let answer = |&(topic, partition): &Place| {
+                let element = reply
+                    .find_partition(self.plan.name(topic), partition.0)
+                    .ok_or(KafkaError::OffsetFetch(Code::UnknownPartition))?;
+                element.error().and_then(|()| read(&element))
+            };
+            places.iter().map(answer).collect()
+        })
+    }
+}
+
+fn offset_of(element: &Element<'_>) -> Option<Offset> {
+    element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset)
+}
+
+/// Lets a consumer log, and refresh its credentials. No record comes this way.
+pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
+    // A poll handles one event, and does not say whether it did.
+    for _ in 0..16 {
+        _ = consumer.poll(Duration::ZERO);
+    }
+}

@@ -1,0 +1,155 @@
+//! Prepares an instance, runs its processing threads, and ends them all when one ends.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use super::clients::{self, Clients};
+use super::driver::{Driver, Prepared};
+use super::leases::Leases;
+use super::logger::Logger;
+use super::patience::{Cancel, Patience};
+use super::rocks::Rocks;
+use super::state_dir::StateDir;
+use super::tokens::{Tokens, sign_in};
+use super::{Inbox, Mail, Monitor, topics};
+use crate::Error;
+use crate::engine::Budget;
+use crate::restore::Interrupted;
+use crate::topology::Plan;
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// A thread that is silent for this long hangs in a step or on its disk, and keeps its partitions from others.
+const HUNG: Duration = Duration::from_secs(5 * 60);
+
+pub(super) enum Signal {
+    Stop,
+    Ended(usize, Result<(), Error>),
+}
+
+pub(super) struct Supervisor {
+    pub(super) plan: Arc<Plan>,
+    pub(super) tokens: Option<Arc<Tokens>>,
+    pub(super) runtime: tokio::runtime::Handle,
+    pub(super) monitor: Monitor,
+    pub(super) signals: (Sender<Signal>, Receiver<Signal>),
+    pub(super) starting: Cancel,
+}
+
+/// However the instance ends, no thread must go on holding partitions.
+struct Threads {
+    inboxes: Vec<Inbox>,
+    quit: Cancel,
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.quit.cancel();
+        self.stop();
+    }
+}
+
+impl Threads {
+    fn stop(&self) {
+        self.inboxes.iter().for_each(|inbox| inbox.send(Mail::Stop));
+    }
+}
+
+impl Supervisor {
+    pub(super) fn run(self, has_started: impl FnOnce()) -> Result<(), Error> {
+        let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default() };
+        let result = match self.start(&mut threads) {
+            Ok(()) => {
+                has_started();
+                self.supervise(&threads, Ok(()))
+            }
+            Err(Interrupted::Failed(error)) => self.supervise(&threads, Err(error)),
+            Err(Interrupted::Cancelled) => Ok(()),
+        };
+        (0..self.plan.config.threads).for_each(|thread| self.monitor.note_ended(thread));
+        result
+    }
+
+    fn start(&self, threads: &mut Threads) -> Result<(), Interrupted> {
+        let (plan, config) = (&self.plan, &self.plan.config);
+        let dir = StateDir::lock(config)?;
+        let clients = Clients::new(config, &dir.instance_id, self.tokens.clone())?;
+        let rocks = Arc::new(Rocks::open(dir, Budget(config.memory).rocksdb())?);
+        tracing::info!(instance = clients.identity, state = %rocks.dir.path.display(), brokers = config.brokers, "starting");
+        let patience =
+            || Patience { cancel: self.starting.clone(), deadline: Some(Instant::now() + config.connect_timeout) };
+        reach_a_broker(plan, &clients, &patience())?;
+        let (facts, leases) = (topics::prepare(plan, &clients, &patience())?, Leases::default());
+
+        for thread in 0..config.threads {
+            let (sender, mailbox) = mpsc::channel();
+            let prepared = Prepared {
+                plan: plan.clone(),
+                clients: Arc::new(clients.of_thread(thread)),
+                rocks: rocks.clone(),
+                facts: facts.clone(),
+                leases: leases.of(thread),
+                quit: threads.quit.clone(),
+            };
+            let driver = Driver::new(prepared, &Inbox(sender.clone()), &self.runtime)?;
+            let (monitor, signals) = (self.monitor.clone(), self.signals.0.clone());
+            super::spawn("engine", move || {
+                let run = || driver.run(&mailbox, |status| monitor.publish(thread, status));
+                let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
+                _ = signals.send(Signal::Ended(thread, ended.unwrap_or_else(|_| Err(super::panicked()))));
+            })?;
+            threads.inboxes.push(Inbox(sender));
+        }
+        Ok(())
+    }
+
+    fn supervise(&self, threads: &Threads, mut result: Result<(), Error>) -> Result<(), Error> {
+        let (mut running, mut is_stopping) = (threads.inboxes.len(), result.is_err());
+        while running > 0 {
+            if is_stopping {
+                threads.stop();
+            }
+            match self.signals.1.recv_timeout(TICK) {
+                Ok(Signal::Stop) => is_stopping = true,
+                Ok(Signal::Ended(thread, ended)) => {
+                    self.monitor.note_ended(thread);
+                    (running, is_stopping, result) = (running - 1, true, result.and(ended));
+                }
+                Err(_) => {
+                    // A thread is also silent while it leaves the group.
+                    let patience = if is_stopping { self.plan.config.shutdown_timeout + TICK } else { HUNG };
+                    if self.monitor.tick() > patience.as_secs() {
+                        return result.and(Err(Error::Unsafe(format!(
+                            "a processing thread has hung for {patience:?}, in a step or on the disk. Steps must not \
+                             block: move what waits into a call. End this process; what was not committed is done again."
+                        ))));
+                    }
+                }
+            }
+        }
+        result
+    }
+}
+
+/// A request only says that it timed out. Why is in the client's complaints.
+fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
+    let scout: BaseConsumer<Logger> = clients::create(&clients.scout(), clients.logger())?;
+    let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
+        sign_in(scout.client());
+        let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
+        while metadata.is_err() && scout.poll(Duration::from_millis(5)).is_some() {}
+        metadata.map(drop)
+    });
+    let complaint = scout.context().last_complaint();
+    super::discard(scout);
+    reached.map_err(|interrupted| match interrupted {
+        Interrupted::Failed(error) => Error::Kafka(format!(
+            "{error} {complaint}. Check that it runs, its address, and the TLS and SASL settings."
+        ))
+        .into(),
+        Interrupted::Cancelled => Interrupted::Cancelled,
+    })
+}

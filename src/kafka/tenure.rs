@@ -1,0 +1,110 @@
+//! What each rebalance means for this member. librdkafka leaves one case out: a member that is evicted in
+//! mid-rebalance hears of no loss. It gets a new id, and goes on claiming partitions that others have had since.
+
+/// An unbroken stretch in the group. Work counts only under the one it was done in, since the
+/// broker does not check who owns a partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Membership {
+    pub(super) id: String,
+    losses: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    Assign(usize),
+    Revoke(usize),
+    Lose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reaction {
+    /// The engine is told, and answers a revoke when it is ready.
+    PassOn,
+    /// The rest answer at once.
+    Ignore,
+    Lose,
+    /// The group may have let the claim stand while the real owner is still handing over.
+    LoseAndUnsubscribe,
+    Subscribe,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Member,
+    /// Unsubscribed, until librdkafka has given up every claim.
+    Disowning,
+    Closing,
+}
+
+#[derive(Default)]
+pub(super) struct Tenure {
+    pub(super) membership: Membership,
+    /// As librdkafka sees it.
+    pub(super) partitions: usize,
+    pub(super) has_joined: bool,
+    phase: Phase,
+}
+
+impl Tenure {
+    /// `id` is the member's id now.
+    pub(super) fn handle(&mut self, change: Change, id: String) -> Reaction {
+        let was_evicted = self.partitions > 0 && id != self.membership.id;
+        self.membership.id = id;
+        self.has_joined = true;
+        self.partitions = match change {
+            Change::Assign(count) => self.partitions + count,
+            Change::Revoke(count) => self.partitions.saturating_sub(count),
+            Change::Lose => 0,
+        };
+        match self.phase {
+            Phase::Member if was_evicted || matches!(change, Change::Lose) => {
+                self.membership.losses += 1;
+                if self.partitions == 0 {
+                    return Reaction::Lose;
+                }
+                self.phase = Phase::Disowning;
+                Reaction::LoseAndUnsubscribe
+            }
+            Phase::Member => Reaction::PassOn,
+            Phase::Disowning if self.partitions == 0 => {
+                self.phase = Phase::Member;
+                Reaction::Subscribe
+            }
+            Phase::Disowning | Phase::Closing => Reaction::Ignore,
+        }
+    }
+
+    /// Nothing more will be committed.
+    pub(super) fn close(&mut self) {
+        self.phase = Phase::Closing;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Change::*;
+    use super::*;
+
+    fn reactions(changes: &[(Change, &str)]) -> (Vec<Reaction>, u64) {
+        let mut tenure = Tenure::default();
+        (changes.iter().map(|&(change, id)| tenure.handle(change, id.into())).collect(), tenure.membership.losses)
+    }
+
+    #[test]
+    fn one_owner_a_member_with_a_new_id_gives_up_what_it_still_claims() {
+        let changes = [(Assign(4), "a"), (Revoke(1), "b"), (Assign(1), "b"), (Revoke(4), "b"), (Assign(2), "c")];
+        let expected =
+            [Reaction::PassOn, Reaction::LoseAndUnsubscribe, Reaction::Ignore, Reaction::Subscribe, Reaction::PassOn];
+        assert_eq!(reactions(&changes), (expected.into(), 1));
+    }
+
+    #[test]
+    fn a_loss_counts_even_where_the_id_stays_and_a_new_id_with_no_claim_is_none() {
+        let changes = [(Assign(2), "a"), (Lose, "a"), (Assign(0), "a"), (Assign(2), "b")];
+        assert_eq!(
+            reactions(&changes),
+            (vec![Reaction::PassOn, Reaction::Lose, Reaction::PassOn, Reaction::PassOn], 1)
+        );
+    }
+}

@@ -1,0 +1,159 @@
+//! Watches every step, and panics at the first that breaks an invariant.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::job::Shape;
+use super::outcomes::Outcomes;
+use super::purse::Purse;
+use super::seeded::SLOW_EVENT;
+use super::{Simulation, faults};
+use crate::Error;
+use crate::engine::{Batch, journal};
+use crate::ids::{Offset, Partition, TaskId};
+use crate::record::Record;
+use crate::store::{Key, Kind, Positions, Space, StoreName, Value, format};
+use crate::testing::fate::Sight;
+use crate::testing::world::Pid;
+
+/// Every committed change of a key, which compaction does not touch.
+type Changes = Vec<(Offset, Option<Value>)>;
+
+#[derive(Default)]
+pub(super) struct Oracle {
+    pub(super) outcomes: BTreeMap<Partition, Outcomes>,
+    pub(super) purse: Purse,
+    pub(super) digest: xxhash_rust::xxh3::Xxh3Default,
+    changes: BTreeMap<Partition, BTreeMap<Key, Changes>>,
+    seen: usize,
+}
+
+pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
+    let oracle = &mut world.fate.oracle;
+    oracle.digest.update(&(world.elapsed.as_nanos() ^ u128::from(pid) << 64).to_le_bytes());
+    match sight {
+        Sight::Called(subject) => {
+            let is_owner = world.group.owner_of(subject.task) == Some(pid);
+            oracle.purse.note_call(pid, subject.task, &subject.key, is_owner, world.fate.job.slots);
+        }
+        Sight::CallFailed(subject) => oracle.purse.note_failed(pid, &subject.key),
+        Sight::Released(tasks) => oracle.purse.note_released(pid, tasks),
+        Sight::Journalled => read_news(world, Some(pid)),
+        Sight::Committed(batch) => check_commit(world, batch),
+        Sight::WroteToDisk => check_disk(world, pid),
+    }
+    for (_, error) in world.failures.drain(..) {
+        assert!(matches!(error, Error::Disk(_)), "nothing silent: an instance stopped for no fault: {error}");
+    }
+}
+
+fn check_commit(world: &mut Simulation, batch: &Batch) {
+    for part in batch.iter() {
+        world.fate.oracle.outcomes.entry(part.task.partition).or_default().begin_commit(part.stamp.sequence);
+    }
+    read_news(world, None);
+    for part in batch.iter() {
+        world.fate.oracle.outcomes.entry(part.task.partition).or_default().end_commit(part.offset);
+    }
+    let job = world.fate.job;
+    for status in world.processes.values().map(|process| process.engine.status(world.now())) {
+        // A partition's share shrinks when others arrive, so each may hold a whole one; and one record always fits.
+        let most = (job.memory / 3 / 700 + 2) * job.partitions as usize;
+        assert!(status.unfinished <= most, "bounded: {} records are unfinished", status.unfinished);
+        assert!(status.externals.iter().all(|it| it.calls_in_flight <= job.slots), "bounded: too many calls");
+    }
+}
+
+fn text(bytes: Option<&[u8]>) -> &str {
+    str::from_utf8(bytes.unwrap()).unwrap()
+}
+
+fn generation(record: Record<'_>) -> usize {
+    record.headers.text("umavez.generation").map_or(0, |number| number.parse().unwrap())
+}
+
+/// Reads what Kafka has committed since the last time. `writer` wrote the journal's part of it.
+pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
+    let (oracle, stream) = (&mut world.fate.oracle, &world.plan.streams[0]);
+    for (topic, record) in world.cluster.news(&mut oracle.seen) {
+        let outcomes = oracle.outcomes.entry(record.partition).or_default();
+        if topic == stream.input {
+            outcomes.note_input(text(record.value), record.offset);
+        } else if topic == stream.output {
+            let [id, answer, count] = text(record.value).split(' ').collect::<Vec<_>>()[..] else { unreachable!() };
+            outcomes.note_output(id, generation(record), record.key.unwrap(), count.parse().unwrap());
+            if world.fate.job.shape != Shape::Count {
+                oracle
+                    .purse
+                    .note_used(&StoreName::new(Kind::Answer, "risk").key(id.as_bytes()), answer.parse().unwrap());
+            }
+        } else if topic == stream.dead_letters {
+            let cause = record.headers.text("__streams.errors.exception").unwrap();
+            let providers = ["refused", "call-failed", "timeout", "throttled", "unavailable", "breaker-open"];
+            assert!(providers.contains(&cause), "nothing silent: a dead letter for {cause}");
+            let is_final = record.headers.text("umavez.error.class") == Some("permanent");
+            outcomes.note_outcome(text(record.value), generation(record), is_final);
+        } else if Some(topic) == stream.journal {
+            let is_owner = world.group.owner_of(TaskId { stream: 0, partition: record.partition }) == writer;
+            for (key, _) in journal::answers_in(record).unwrap() {
+                oracle.purse.note_journalled(writer.unwrap(), key, is_owner);
+            }
+        } else {
+            let key = Key::from_slice(record.key.unwrap());
+            if Kind::of(&key) == Some(Kind::Answer) {
+                oracle.purse.note_committed(key.clone(), format::decode_expiring(record.value.unwrap()).unwrap());
+            }
+
+            let changes = oracle.changes.entry(record.partition).or_default().entry(key).or_default();
+            changes.push((record.offset, record.value.map(Value::from_slice)));
+        }
+    }
+}
+
+/// A copy holds only what was committed below its positions, and lacks only what a catch-up will bring.
+fn check_disk(world: &Simulation, pid: Pid) {
+    let Some(process) = world.processes.get(&pid) else { return };
+    let spaces = process.mount.disk.spaces();
+    for partition in (0..world.fate.job.partitions).map(Partition) {
+        let Some(stored) = spaces.get(&Space::new("in", partition).0) else { continue };
+        let mut positions: Positions = format::decode(&stored[&Kind::Positions.only_key()]).unwrap();
+        let committed = &world.fate.oracle.changes[&partition];
+        let is_committed = |key: &Key| committed.contains_key(key) || Kind::of(key) == Some(Kind::Positions);
+        assert!(stored.keys().all(is_committed), "local state never runs ahead: a key was never committed");
+        for (key, changes) in committed {
+            let position = *positions.of(Kind::log_of(key));
+            let (reflected, later) = changes.split_at(changes.partition_point(|(offset, _)| *offset < position));
+            let is_right = match (stored.get(key), later.is_empty()) {
+                (value, true) => value == reflected.last().and_then(|(_, value)| value.as_ref()),
+                (Some(value), false) => reflected.iter().any(|(_, committed)| committed.as_ref() == Some(value)),
+                (None, false) => true,
+            };
+            let (key, value) = (key.escape_ascii(), stored.get(key));
+            assert!(is_right, "local state never runs ahead: {key} is {value:?} with {positions:?} of {changes:?}");
+        }
+    }
+}
+
+pub(super) fn is_finished(world: &mut Simulation) -> bool {
+    let input = world.plan.streams[0].input;
+    let ends = |partition| world.cluster.stable_extent((input, partition)).end;
+    !world.fate.is_halted && world.fate.oracle.outcomes.iter().all(|(&partition, it)| it.is_finished(ends(partition)))
+}
+
+pub(super) fn check_that_a_slow_call_holds_up_only_its_key(world: &mut Simulation) {
+    // Every freeze and every rebalance has ended by then, and a broken disk has been noticed.
+    world.run(world.elapsed + 2 * super::MINUTE, |_| false);
+    world.processes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| world.stop(pid));
+    world.run(world.elapsed + super::MINUTE, |_| false);
+    assert!(world.processes.is_empty(), "a graceful stop does not end");
+    if world.fate.job.memory < 40 << 10 || world.fate.job.shape == Shape::Count {
+        return;
+    }
+    faults::restart_what_is_down(world);
+    world.run(world.elapsed + super::MINUTE, |_| false);
+    faults::send(world, 0, SLOW_EVENT);
+    faults::send(world, world.fate.job.partitions as usize, "quick");
+    world.run(world.elapsed + Duration::from_secs(1), |_| false);
+    let decided = [SLOW_EVENT, "quick"].map(|id| world.fate.oracle.outcomes[&Partition(0)].has_outcome(id));
+    assert_eq!(decided, [false, true], "no waiting: a slow call holds up another key");
+}

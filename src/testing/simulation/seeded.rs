@@ -1,0 +1,131 @@
+//! The fate that a seed gives. Each seed also chooses how likely each mishap is, often never, since
+//! some faults show only where others do not hide them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Simulation;
+use super::job::Job;
+use super::oracle::{self, Oracle};
+use crate::engine::Batch;
+use crate::testing::Reply;
+use crate::testing::disk::Disk;
+use crate::testing::fate::{Chance, CommitFault, Fate, Hop, Sight};
+use crate::testing::world::Pid;
+use crate::{CallError, Offset, Partition};
+
+pub(super) const SLOW_EVENT: &str = "slow";
+
+pub(super) struct Seeded {
+    pub(super) job: Job,
+    pub(super) random: fastrand::Rng,
+    pub(super) oracle: Oracle,
+    /// One for each instance.
+    pub(super) disks: Vec<Arc<Disk>>,
+    /// Nothing goes wrong any more.
+    pub(super) is_calm: bool,
+    pub(super) is_provider_down: bool,
+    /// An operator keeps every instance down.
+    pub(super) is_halted: bool,
+    /// When the log cleaner first met each tombstone, which is when its retention begins.
+    pub(super) tombstones: BTreeMap<(Partition, Offset), Duration>,
+    odds: Odds,
+}
+
+struct Odds {
+    long_delay: f64,
+    crash: f64,
+    commit_fault: f64,
+    call_fault: f64,
+    journal_fault: f64,
+    takeover: f64,
+    slowest_call_ms: u64,
+}
+
+impl Seeded {
+    pub(super) fn new(job: Job, mut random: fastrand::Rng) -> Self {
+        let mut up_to = |most: f64| [0.0, most / 5.0, most][random.usize(..3)];
+        let odds = Odds {
+            long_delay: up_to(0.1),
+            crash: up_to(0.01),
+            commit_fault: up_to(0.25),
+            call_fault: up_to(0.4),
+            journal_fault: up_to(0.1),
+            takeover: up_to(1.0),
+            slowest_call_ms: [5, 100, 1500][random.usize(..3)],
+        };
+        let disks = (0..random.usize(2..=4)).map(|_| Disk::new(random.u64(..))).collect();
+        Self {
+            job,
+            random,
+            oracle: Oracle::default(),
+            disks,
+            is_calm: false,
+            is_provider_down: false,
+            is_halted: false,
+            tombstones: BTreeMap::new(),
+            odds,
+        }
+    }
+
+    fn goes_wrong(&mut self, odds: f64) -> bool {
+        !self.is_calm && self.random.f64() < odds
+    }
+
+    pub(super) fn up_to_ms(&mut self, most: u64) -> Duration {
+        Duration::from_micros(self.random.u64(1..=most * 1000))
+    }
+}
+
+impl Fate for Seeded {
+    fn delay(&mut self, hop: Hop) -> Duration {
+        let most = if self.goes_wrong(self.odds.long_delay) {
+            600
+        } else if hop == Hop::Disk {
+            40
+        } else {
+            4
+        };
+        self.up_to_ms(most)
+    }
+
+    /// Every answer differs, so that an output shows which one it used.
+    fn reply_to(&mut self, id: &str) -> Reply {
+        let answer = Reply::answer(self.random.u64(1..));
+        if id == SLOW_EVENT {
+            return answer.after(Duration::from_millis(1900));
+        }
+        let reply = match self.random.u8(..8) {
+            _ if self.is_provider_down => Reply::error(CallError::transient("down")),
+            _ if !self.goes_wrong(self.odds.call_fault) => answer,
+            0 => Reply::hang(),
+            1 => return answer.after(Duration::from_millis(1990) + self.up_to_ms(20)),
+            2 => Reply::error(CallError::permanent("refused")),
+            3 => Reply::error(CallError::Throttled(Some(self.up_to_ms(500)))),
+            4 | 5 => Reply::error(CallError::unavailable("unpaid")),
+            _ => Reply::error(CallError::transient("failed")),
+        };
+        reply.after(self.up_to_ms(if self.is_calm { 20 } else { self.odds.slowest_call_ms }))
+    }
+
+    fn commit_fault(&mut self, _: &Batch) -> Option<CommitFault> {
+        use CommitFault::*;
+        let fault = [Abort, Refuse, LoseReply, CommitLate, LeaveOpen][self.random.usize(..5)];
+        self.goes_wrong(self.odds.commit_fault).then_some(fault)
+    }
+
+    fn happens(&mut self, chance: Chance) -> bool {
+        self.goes_wrong(match chance {
+            Chance::Crash => self.odds.crash,
+            Chance::JournalFails => self.odds.journal_fault,
+            Chance::TakesOver => self.odds.takeover,
+            Chance::SkipTurn | Chance::ReadPauses => 0.15,
+            Chance::LateResponse => 0.5,
+        })
+    }
+
+    fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
+        oracle::witness(world, pid, sight);
+    }
+}

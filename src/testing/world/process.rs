@@ -1,0 +1,213 @@
+//! One instance: what its driver does for the engine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::membership::Membership;
+use super::{Pid, World};
+use crate::engine::journal::JournalWrite;
+use crate::engine::{Effect, Engine, Event};
+use crate::error::Error;
+use crate::guard::{Response, Ticket};
+use crate::ids::{Offset, Source, TaskId};
+use crate::record::Outgoing;
+use crate::store::{Snapshot, Storage};
+use crate::testing::cluster::Producer;
+use crate::testing::disk::{Disk, Mount};
+use crate::testing::fate::{Chance, Fate, Hop, Sight};
+use crate::testing::log::Cursor;
+use crate::time::LONGEST;
+
+/// All that a kill destroys.
+pub(in crate::testing) struct Process {
+    pub(in crate::testing) engine: Engine,
+    pub(in crate::testing) mount: Arc<Mount>,
+    pub(super) membership: Membership,
+    pub(super) producer: Option<Producer>,
+    pub(super) is_restore_cancelled: bool,
+    pub(super) frozen_until: Duration,
+    pub(super) cut_off_until: Duration,
+    positions: BTreeMap<(TaskId, Source), Offset>,
+    calls: BTreeSet<(usize, u64)>,
+}
+
+impl Process {
+    pub(super) fn is_held_until(&self, needs_kafka: bool) -> Duration {
+        if needs_kafka { self.frozen_until.max(self.cut_off_until) } else { self.frozen_until }
+    }
+}
+
+impl Drop for Process {
+    /// Its restore may still be on the stack, and must write nothing more.
+    fn drop(&mut self) {
+        self.mount.fail();
+    }
+}
+
+impl<F: Fate> World<F> {
+    pub(in crate::testing) fn start(&mut self, disk: Arc<Disk>) -> Pid {
+        self.serial += 1;
+        let (pid, mount) = (self.serial, Mount::new(disk));
+        let engine = Engine::new(self.plan.clone(), mount.clone(), pid, self.now());
+        let (membership, producer, is_restore_cancelled, frozen_until, cut_off_until, positions, calls) =
+            Default::default();
+        let process = Process {
+            engine,
+            mount,
+            membership,
+            producer,
+            is_restore_cancelled,
+            frozen_until,
+            cut_off_until,
+            positions,
+            calls,
+        };
+        self.processes.insert(pid, process);
+        self.join(pid);
+        pid
+    }
+
+    pub(super) fn with(&mut self, pid: Pid, change: impl FnOnce(&mut Process)) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            change(process);
+        }
+    }
+
+    pub(in crate::testing) fn stop(&mut self, pid: Pid) {
+        self.with(pid, |process| process.engine.stop());
+    }
+
+    pub(super) fn tell(&mut self, pid: Pid, event: Event) {
+        let now = self.now();
+        let handled = self.processes.get_mut(&pid).map(|process| process.engine.handle(event, now));
+        self.check(pid, handled.unwrap_or(Ok(())));
+    }
+
+    pub(super) fn check(&mut self, pid: Pid, result: Result<(), Error>) {
+        if let (Err(error), Some(process)) = (result, self.processes.get_mut(&pid)) {
+            process.engine.abandon();
+            self.failures.push((pid, error));
+        }
+    }
+
+    /// One turn of a driver's loop. True if anything happened.
+    pub(super) fn turn(&mut self, pid: Pid) -> bool {
+        let now = self.now();
+        let Some(process) = self.processes.get_mut(&pid).filter(|it| it.frozen_until <= self.elapsed) else {
+            return false;
+        };
+        if self.fate.happens(Chance::SkipTurn) {
+            return true;
+        }
+        process.engine.refill_slots(now);
+        let advanced = process.engine.advance(now);
+        let mut moved = advanced.is_err();
+        self.check(pid, advanced);
+        while let Some(effect) = self.processes.get_mut(&pid).and_then(|process| process.engine.poll_effect()) {
+            moved = true;
+            if self.fate.happens(Chance::Crash) { self.kill(pid) } else { self.begin(pid, effect) }
+        }
+        let read = self.read(pid);
+        moved |= read != Ok(false);
+        self.check(pid, read.map(drop));
+        if self.processes.get(&pid).is_some_and(|process| process.engine.has_stopped()) {
+            self.leave(pid);
+        }
+        moved
+    }
+
+    fn read(&mut self, pid: Pid) -> Result<bool, Error> {
+        let (now, mut moved) = (self.now(), false);
+        let Some(process) = self.processes.get_mut(&pid).filter(|it| it.cut_off_until <= self.elapsed) else {
+            return Ok(false);
+        };
+        for (&(task, source), position) in &mut process.positions {
+            let place = (self.plan.streams[task.stream].source(source), task.partition);
+            let stable = self.cluster.stable_extent(place);
+            if *position < stable.start {
+                return process.engine.handle(Event::Doubt, now).map(|()| true);
+            }
+            if source == Source::Input {
+                process.engine.note_input_end(task, stable.end);
+            }
+            if *position < stable.end {
+                let mut cursor = Cursor { log: self.cluster.log(place), position, end: stable.end };
+                moved |= process.engine.read(task, source, &mut cursor, now)?;
+            }
+        }
+        Ok(moved)
+    }
+
+    fn begin(&mut self, pid: Pid, effect: Effect) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        match effect {
+            Effect::RenewProducer => self.renew_producer(pid),
+            Effect::Commit(batch) => self.commit(pid, batch),
+            Effect::Restore(tasks) => {
+                process.is_restore_cancelled = false;
+                self.later(pid, Hop::Request, move |world| world.restore(pid, &tasks));
+            }
+            Effect::CancelRestore => process.is_restore_cancelled = true,
+            Effect::Fetch(from) => {
+                process.positions.extend(from.into_iter().map(|(task, source, offset)| ((task, source), offset)));
+            }
+            Effect::StopFetching(task) => process.positions.retain(|(fetched, _), _| *fetched != task),
+            Effect::Call(attempt) => {
+                process.calls.insert(attempt.ticket.id());
+                self.call(pid, attempt.ticket);
+            }
+            Effect::CancelCall(ticket) => {
+                if !self.fate.happens(Chance::LateResponse) {
+                    process.calls.remove(&ticket.id());
+                }
+                F::witness(self, pid, Sight::CallFailed(&ticket.subject));
+            }
+            Effect::Journal(write) => self.later(pid, Hop::Request, move |world| world.journal(pid, &write)),
+            Effect::Save(snapshots) => self.later(pid, Hop::Disk, move |world| world.save(pid, &snapshots)),
+            Effect::Release => self.release(pid),
+        }
+    }
+
+    fn call(&mut self, pid: Pid, ticket: Ticket) {
+        F::witness(self, pid, Sight::Called(&ticket.subject));
+        let reply = self.fate.reply_to(&ticket.subject.id);
+        let Some(response) = reply.response else { return };
+        let respond = move |world: &mut Self| {
+            if world.processes.get_mut(&pid).is_some_and(|process| process.calls.remove(&ticket.id())) {
+                if !matches!(response, Response::Answer(_)) {
+                    F::witness(world, pid, Sight::CallFailed(&ticket.subject));
+                }
+                world.tell(pid, Event::Responded(ticket, response));
+            }
+        };
+        self.schedule_for(pid, self.elapsed + reply.delay.min(LONGEST), false, Box::new(respond));
+    }
+
+    fn journal(&mut self, pid: Pid, write: &JournalWrite) {
+        let record = Outgoing {
+            topic: self.plan.streams[write.task.stream].journal.unwrap_or_default(),
+            partition: Some(write.task.partition),
+            timestamp: self.now().unix_ms,
+            value: Some(&write.bytes),
+            ..Outgoing::default()
+        };
+        let offset = (!self.fate.happens(Chance::JournalFails)).then(|| self.cluster.append(record));
+        F::witness(self, pid, Sight::Journalled);
+        let ended = Event::Journalled(write.serial, offset.filter(|_| !self.fate.happens(Chance::JournalFails)));
+        self.later(pid, Hop::Step, move |world| world.tell(pid, ended));
+    }
+
+    fn save(&mut self, pid: Pid, snapshots: &[Snapshot]) {
+        for snapshot in snapshots {
+            let Some(process) = self.processes.get(&pid) else { return };
+            let written = process.mount.write(snapshot.space, &snapshot.entries);
+            self.check(pid, written);
+            F::witness(self, pid, Sight::WroteToDisk);
+            if self.fate.happens(Chance::Crash) {
+                self.kill(pid);
+            }
+        }
+        self.tell(pid, Event::Saved);
+    }
+}
