@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by scripts/demo and scripts/test, from the project's root.
+# Sourced by the other scripts, from the project's root.
 
 target=${CARGO_TARGET_DIR:-target}
 

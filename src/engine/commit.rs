@@ -94,7 +94,7 @@ impl Cycle {
 impl Engine {
     /// Whether to commit even with nothing new, to learn if calls may start.
     fn must_check_standing(&self) -> bool {
-        self.standing == Standing::Unsure && !self.dispatchers.is_empty() && self.seats.staying().next().is_some()
+        self.standing != Standing::Sure && !self.dispatchers.is_empty() && self.seats.staying().next().is_some()
     }
 
     /// When the filling batch is due, if it is worth a transaction.

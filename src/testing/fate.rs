@@ -54,6 +54,8 @@ pub(super) enum Sight<'a> {
     CallFailed(&'a Subject),
     Journalled,
     Committed(&'a Batch),
+    /// It has been told so.
+    CommitFailed,
     WroteToDisk,
     /// It gave these tasks back, or stopped gracefully with them.
     Released(&'a [TaskId]),

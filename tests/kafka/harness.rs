@@ -1,6 +1,8 @@
 //! A test's own topics, state directory and instances.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -19,7 +21,7 @@ pub(crate) static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
 });
 
 /// Only a broken test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub(crate) fn wait_for(what: &str, mut has_happened: impl FnMut() -> bool) {
@@ -41,6 +43,17 @@ pub(crate) fn refusal(started: Result<Instance, Error>) -> String {
     ended.expect_err("the instance should have stopped").to_string()
 }
 
+#[track_caller]
+pub(crate) fn assert_says(message: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+}
+
+/// The transactional id of the instance that has this state directory.
+pub(crate) fn identity(state_dir: &Path, application: &str) -> String {
+    let file = std::fs::read_to_string(state_dir.join(application).join("instance")).unwrap();
+    format!("{application}-{}", file.split_whitespace().last().unwrap())
+}
+
 pub(crate) fn values(rows: &[Row]) -> Vec<&str> {
     rows.iter().map(|row| &*row.value).collect()
 }
@@ -56,6 +69,7 @@ impl Calls {
 }
 
 pub(crate) struct App {
+    pub(crate) cluster: &'static Cluster,
     pub(crate) id: String,
     pub(crate) input: String,
     pub(crate) output: String,
@@ -66,10 +80,10 @@ pub(crate) struct App {
 
 impl App {
     pub(crate) fn new(partitions: i32) -> Self {
-        Self::with_input(partitions, &[])
+        Self::on(&CLUSTER, partitions, &[])
     }
 
-    pub(crate) fn with_input(partitions: i32, settings: &[(&str, &str)]) -> Self {
+    pub(crate) fn on(cluster: &'static Cluster, partitions: i32, settings: &[(&str, &str)]) -> Self {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
         _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
         let id = format!(
@@ -78,8 +92,16 @@ impl App {
             SERIAL.fetch_add(1, Ordering::Relaxed)
         );
         let [input, output, dlq] = topics_of(&id);
-        CLUSTER.create_topic(&input, partitions, settings).unwrap();
-        Self { sender: Sender::new(&CLUSTER, &input).unwrap(), dir: TempDir::new().unwrap(), id, input, output, dlq }
+        cluster.create_topic(&input, partitions, settings).unwrap();
+        Self {
+            sender: Sender::new(cluster, &input).unwrap(),
+            dir: TempDir::new().unwrap(),
+            cluster,
+            id,
+            input,
+            output,
+            dlq,
+        }
     }
 
     pub(crate) fn internal(&self, suffix: &str) -> String {
@@ -87,7 +109,7 @@ impl App {
     }
 
     pub(crate) fn config(&self) -> Config {
-        Config::new(&CLUSTER.brokers, &self.id, self.dir.path())
+        Config::new(&self.cluster.brokers, &self.id, self.dir.path())
     }
 
     pub(crate) fn try_start(&self, topology: Topology) -> Result<Instance, Error> {
@@ -98,10 +120,14 @@ impl App {
         self.try_start(topology).unwrap()
     }
 
+    pub(crate) fn start_with(&self, topology: Topology, change: impl FnOnce(&mut Config)) -> Instance {
+        let mut config = self.config();
+        change(&mut config);
+        RUNTIME.block_on(topology.start(config)).unwrap()
+    }
+
     pub(crate) fn start_another(&self, topology: Topology) -> Instance {
-        RUNTIME
-            .block_on(topology.start(Config::new(&CLUSTER.brokers, &self.id, self.dir.path().join("another"))))
-            .unwrap()
+        self.start_with(topology, |config| config.state_dir.push("another"))
     }
 
     /// Runs until the group has no lag, and stops.
@@ -149,8 +175,13 @@ impl App {
         self.sender.flush().unwrap();
     }
 
+    pub(crate) fn send_to(&self, partition: i32, key: &str, value: &str) {
+        self.sender.send_with(|record| record.partition(partition).key(key).payload(value.as_bytes())).unwrap();
+        self.sender.flush().unwrap();
+    }
+
     pub(crate) fn group(&self) -> Group<'static> {
-        Group::new(&CLUSTER, &self.id, &self.input).unwrap()
+        Group::new(self.cluster, &self.id, &self.input).unwrap()
     }
 
     #[track_caller]
@@ -162,7 +193,7 @@ impl App {
     /// Waits for at least `count` committed records, and gives all there are.
     #[track_caller]
     pub(crate) fn read(&self, topic: &str, count: usize) -> Vec<Row> {
-        let mut reader = Reader::new(&CLUSTER, topic).unwrap();
+        let mut reader = Reader::new(self.cluster, topic).unwrap();
         wait_for(&format!("{count} records in {topic}"), || reader.rows().unwrap().len() >= count);
         reader.rows().unwrap().to_vec()
     }
@@ -170,7 +201,7 @@ impl App {
 
 impl Drop for App {
     fn drop(&mut self) {
-        _ = CLUSTER.delete_topics(&self.id);
+        _ = self.cluster.delete_topics(&self.id);
     }
 }
 
@@ -179,15 +210,25 @@ pub(crate) struct Rival(pub(crate) BaseProducer);
 
 impl Rival {
     pub(crate) fn new(transactional_id: &str) -> Self {
-        let producer: BaseProducer = CLUSTER.settings().set("transactional.id", transactional_id).create().unwrap();
+        Self::on(&CLUSTER, transactional_id)
+    }
+
+    pub(crate) fn on(cluster: &Cluster, transactional_id: &str) -> Self {
+        let producer: BaseProducer = cluster.settings().set("transactional.id", transactional_id).create().unwrap();
         producer.init_transactions(TIMEOUT).unwrap();
         Self(producer)
     }
 
     /// Leaves a transaction open, with one record in partition 0.
     pub(crate) fn write(&self, topic: &str, key: &[u8], value: &[u8]) -> &Self {
+        self.write_to(topic, 0..1, key, value)
+    }
+
+    pub(crate) fn write_to(&self, topic: &str, partitions: Range<i32>, key: &[u8], value: &[u8]) -> &Self {
         self.0.begin_transaction().unwrap();
-        self.0.send(BaseRecord::to(topic).partition(0).key(key).payload(value)).unwrap();
+        partitions.for_each(|partition| {
+            self.0.send(BaseRecord::to(topic).partition(partition).key(key).payload(value)).unwrap()
+        });
         self.0.flush(TIMEOUT).unwrap();
         self
     }

@@ -5,9 +5,17 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod brokers;
 mod changelogs;
+mod fleet;
+mod group;
 mod harness;
+mod kills;
+mod outages;
 mod processes;
+mod proxy;
 mod records;
 mod refusals;
+mod restores;
+mod security;
 mod transactions;

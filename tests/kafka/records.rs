@@ -76,7 +76,7 @@ fn outputs_around_the_topics_size_limit_are_written_or_dead_lettered() {
 #[test]
 fn a_timestamp_that_the_broker_would_refuse_is_replaced() {
     const HOUR: i64 = 3_600_000;
-    let app = App::with_input(1, &[("message.timestamp.after.max.ms", "999999999")]);
+    let app = App::on(&CLUSTER, 1, &[("message.timestamp.after.max.ms", "999999999")]);
     CLUSTER.create_topic(&app.output, 1, &[("message.timestamp.before.max.ms", "7200000")]).unwrap();
     let now = jiff::Timestamp::now().as_millisecond();
     for hours in [-1, 3, -3] {

@@ -11,11 +11,6 @@ use umavez_demo::process::free_address;
 
 use crate::harness::*;
 
-#[track_caller]
-fn assert_says(message: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| message.contains(part)), "{message}");
-}
-
 /// An application that has counted one record, and stopped.
 fn used_app() -> App {
     let app = App::new(1);

@@ -48,43 +48,12 @@ fn one_owner_a_fenced_producer_commits_nothing_and_paid_once_its_answers_survive
     app.send([("a", "before")]);
     app.read(&app.output, 1);
 
-    let identity = std::fs::read_to_string(app.dir.path().join(&app.id).join("instance")).unwrap();
-    Rival::new(&format!("{}-{}", app.id, identity.split_whitespace().last().unwrap()));
+    Rival::new(&identity(app.dir.path(), &app.id));
     app.send([("a", "fenced"), ("a", "wait 2000")]);
     app.await_no_lag();
     wait_for("the recovery to be counted", || instance.status().recoveries == 1);
     stop(instance);
     assert_eq!((values(&app.read(&app.output, 3)), calls.total()), (vec!["before", "fenced", "wait 2000"], 3));
-}
-
-#[test]
-fn one_owner_partitions_are_handed_over_with_their_state() {
-    let app = App::new(4);
-    let keys: Vec<_> = (0..40).map(|key| key.to_string()).collect();
-    let round = || app.send(keys.iter().map(|key| (&**key, "")));
-    let first = app.start(app.counting());
-    round();
-    let second = app.start_another(app.counting());
-    let mut rounds = 1;
-    wait_for("an even share", || {
-        round();
-        rounds += 1;
-        [&first, &second].iter().all(|instance| instance.status().ready && instance.status().partitions == 2)
-    });
-    round();
-    stop(first);
-    round();
-    app.await_no_lag();
-    stop(second);
-
-    let (output, expected) =
-        (app.read(&app.output, 40 * (rounds + 2)), (1..=rounds + 2).map(|count| count.to_string()));
-    for key in &keys {
-        assert!(
-            output.iter().filter(|row| row.key == *key).map(|row| row.value.clone()).eq(expected.clone()),
-            "key {key}"
-        );
-    }
 }
 
 #[test]

@@ -37,6 +37,7 @@ pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
             oracle.purse.note_call(pid, subject.task, &subject.key, is_owner, world.fate.job.slots);
         }
         Sight::CallFailed(subject) => oracle.purse.note_failed(pid, &subject.key),
+        Sight::CommitFailed => oracle.purse.note_warned(pid),
         Sight::Released(tasks) => oracle.purse.note_released(pid, tasks),
         Sight::Journalled => read_news(world, Some(pid)),
         Sight::Committed(batch) => check_commit(world, batch),

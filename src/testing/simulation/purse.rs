@@ -13,13 +13,17 @@ pub(super) struct Purse {
     /// By their partition's owner. A zombie's answers may be passed over.
     journalled: BTreeSet<Key>,
     committed: BTreeMap<Key, u64>,
-    /// These cannot know at once that they were replaced.
+    /// These cannot know that they were replaced, until a commit fails.
     cut_off: BTreeSet<Pid>,
 }
 
 impl Purse {
     pub(super) fn note_cut_off(&mut self, pid: Pid) {
         self.cut_off.insert(pid);
+    }
+
+    pub(super) fn note_warned(&mut self, pid: Pid) {
+        self.cut_off.remove(&pid);
     }
 
     pub(super) fn note_call(&mut self, pid: Pid, task: TaskId, key: &Key, is_owner: bool, slots: usize) {

@@ -1,0 +1,302 @@
+//! Instances that join, leave, freeze and come back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use umavez::codec::Text;
+use umavez::{BreakerPolicy, CallContext, CallError, GroupProtocol, Guard, Instance, RetryPolicy, Topology};
+use umavez_demo::process::Signal;
+use umavez_demo::provider::{Behaviour, Provider};
+
+use crate::fleet::*;
+use crate::harness::*;
+use crate::proxy::{Api, Proxy, Side};
+
+#[track_caller]
+fn await_shares<const N: usize>(instances: [&Instance; N], shares: [usize; N]) {
+    let share = |instance: &Instance| Some(instance.status()).filter(|it| it.ready).map(|it| it.partitions);
+    wait_for("the partitions to be shared out", || instances.map(share) == shares.map(Some));
+}
+
+fn join_and_leave_under_a_backlog(protocol: &str, threads: &str) {
+    let mut fleet = Fleet::new(Job::Antifraude, 2);
+    for instance in &mut fleet.instances {
+        instance.set("ANTIFRAUDE_GROUP_PROTOCOL", protocol).set("ANTIFRAUDE_THREADS", threads);
+    }
+    let mut step = |change: &dyn Fn(&mut Fleet)| {
+        let outputs = fleet.outputs();
+        fleet.send(5000);
+        change(&mut fleet);
+        fleet.await_outputs(outputs + 500);
+    };
+    step(&|fleet| fleet.start(0));
+    step(&|fleet| {
+        fleet.start(1);
+        fleet.await_log(1, "restored");
+    });
+    step(&|fleet| fleet.instances[0].stop().unwrap());
+    step(&|fleet| fleet.restart(0));
+    fleet.finish(1, 0);
+    assert!(fleet.instances.iter().all(|instance| !instance.log().contains("went on without")));
+}
+
+#[test]
+fn paid_once_instances_join_and_leave_under_a_backlog_with_slow_calls_in_flight() {
+    join_and_leave_under_a_backlog("classic", "1");
+}
+
+#[test]
+fn paid_once_the_same_under_the_consumer_protocol() {
+    join_and_leave_under_a_backlog("consumer", "1");
+}
+
+#[test]
+fn paid_once_the_same_with_two_threads_each() {
+    join_and_leave_under_a_backlog("classic", "2");
+}
+
+#[test]
+fn no_waiting_partitions_that_stay_go_on_while_a_handover_waits_for_its_calls() {
+    let (app, calls) = (App::new(2), Calls::default());
+    let first = app.start(app.calling(&calls));
+    (0..2).for_each(|partition| app.send_to(partition, "slow", "wait 15000"));
+    wait_for("both calls", || calls.total() == 2);
+    let second = app.start_another(app.calling(&calls));
+    let mut sent = 0;
+    // One of each pair goes to the partition that is being handed over, where nothing is admitted.
+    wait_for("five pairs of which one is decided", || {
+        (0..2).for_each(|partition| app.send_to(partition, "quick", &format!("{sent} {partition}")));
+        sent += 1;
+        let written = app.read(&app.output, sent).len();
+        2 * sent - written >= 5
+    });
+    assert!(!values(&app.read(&app.output, 0)).contains(&"wait 15000"));
+    await_shares([&first, &second], [1, 1]);
+    app.await_no_lag();
+    assert_eq!((app.read(&app.output, 2 + 2 * sent).len(), calls.total()), (2 + 2 * sent, 2 + 2 * sent));
+    assert_eq!(first.status().recoveries, 0);
+    [first, second].into_iter().for_each(stop);
+}
+
+#[test]
+fn honest_offsets_one_unfinished_record_keeps_its_place_through_any_number_of_rebalances() {
+    let (app, is_stuck) = (App::new(1), Arc::new(AtomicBool::new(true)));
+    let topology = || {
+        let (mut topology, is_stuck) = (Topology::new(), is_stuck.clone());
+        let retry = RetryPolicy { retries: u32::MAX, backoff: Duration::from_millis(50), ..RetryPolicy::default() };
+        let breaker = BreakerPolicy { failures_in_a_row: u32::MAX, failure_ratio: 1.0, ..BreakerPolicy::default() };
+        let guard = Guard { retry, breaker, deadline: 10 * PATIENCE, ..Guard::default() };
+        let echo = topology.external("echo", guard, move |event: String, _: CallContext| {
+            let fails = event == "stuck" && is_stuck.load(Ordering::Relaxed);
+            async move { if fails { Err(CallError::transient("not yet")) } else { Ok(event) } }
+        });
+        topology.stream(&app.input, Text).call(&echo, String::clone).map(|(_, echo)| echo).to(&app.output, Text);
+        topology
+    };
+    app.send([("a", "before"), ("b", "stuck"), ("c", "after")]);
+    let mut owner = app.start(topology());
+    app.read(&app.output, 2);
+    for round in 0..5 {
+        let next = app.start_with(topology(), |config| config.state_dir.push(round.to_string()));
+        stop(std::mem::replace(&mut owner, next));
+        wait_for("the record to be read again", || owner.status().unfinished == 1);
+        assert_eq!(app.group().positions().unwrap(), [(1, 3)]);
+    }
+    is_stuck.store(false, Ordering::Relaxed);
+    app.await_no_lag();
+    stop(owner);
+    assert_eq!(values(&app.read(&app.output, 3)), ["before", "after", "stuck"]);
+}
+
+#[test]
+fn once_a_partition_that_comes_back_catches_up_on_its_local_state() {
+    let mut fleet = Fleet::new(Job::Count, 2);
+    fleet.start(0);
+    fleet.send(20_000);
+    fleet.await_all();
+    fleet.start(1);
+    fleet.await_log(1, "restored");
+    fleet.send(200);
+    fleet.await_all();
+    fleet.instances[1].stop().unwrap();
+    fleet.send(200);
+    fleet.finish(1, 0);
+
+    let restored = |instance: usize| -> usize {
+        let log = fleet.instances[instance].log();
+        log.split(" records=").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+    };
+    assert!((1..500).contains(&restored(0)) && restored(1) > 2000, "{} and {}", restored(0), restored(1));
+}
+
+#[test]
+fn threads_share_the_partitions_and_one_status() {
+    let app = App::new(6);
+    let keys: Vec<_> = (0..60).map(|key| key.to_string()).collect();
+    let round = || app.send(keys.iter().map(|key| (&**key, "")));
+    let first = app.start_with(app.counting(), |config| config.threads = 2);
+    round();
+    let second = app.start_another(app.counting());
+    await_shares([&first, &second], [4, 2]);
+    round();
+    app.await_no_lag();
+    wait_for("the tallies", || first.status().tally.written + second.status().tally.written == 120);
+    stop(second);
+    round();
+    app.await_no_lag();
+    stop(first);
+    assert_counts(&app.read(&app.input, 180), &app.read(&app.output, 180));
+}
+
+#[test]
+fn a_restart_on_the_same_disk_causes_no_rebalance() {
+    let mut fleet = Fleet::new(Job::Count, 2);
+    let bystander = fleet.proxy(1);
+    fleet.start_all();
+    fleet.send(100);
+    fleet.await_all();
+    let joins = bystander.requests(Api::JoinGroup);
+    fleet.restart(0);
+    fleet.send(100);
+    fleet.await_all();
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!(bystander.requests(Api::JoinGroup), joins);
+    fleet.finish(1, 1);
+}
+
+fn freeze_past_the_session(protocol: &str) {
+    let mut fleet = Fleet::new(Job::Antifraude, 2);
+    // Its answers come while it is frozen, so it wakes to free slots and a queue of questions.
+    let behaviour = Behaviour { latency: Duration::from_secs(6), slow: 0.0, errors: 0.0, ..Behaviour::default() };
+    let slow = Provider::start(([127, 0, 0, 1], 0).into(), behaviour).unwrap();
+    fleet.instances[0].set("ANTIFRAUDE_PROVIDER_URL", slow.url());
+    fleet.instances.iter_mut().for_each(|instance| _ = instance.set("ANTIFRAUDE_GROUP_PROTOCOL", protocol));
+    // Kafka's first word to it is held back, so that it cannot learn of its loss in time to hide a fault.
+    let proxy = fleet.proxy(0);
+    fleet.send(1000);
+    fleet.start(0);
+    wait_for("every slot to be taken", || slow.bill().calls == SLOTS);
+    fleet.instances[0].signal(Signal::STOP).unwrap();
+    fleet.start(1);
+    fleet.await_all();
+
+    proxy.set_down(true);
+    fleet.instances[0].signal(Signal::CONT).unwrap();
+    fleet.await_log(0, "processing stood still");
+    std::thread::sleep(Duration::from_secs(1));
+    proxy.set_down(false);
+    fleet.await_log(0, "the group went on without this instance");
+    wait_for("it to rejoin", || {
+        fleet.instances[0].log().rsplit("went on without").next().unwrap().contains("restored")
+    });
+    assert_eq!(slow.bill().calls, SLOTS);
+    assert!(!fleet.instances[0].log().contains("the breaker opened"));
+    fleet.finish(1, 0);
+}
+
+#[test]
+fn one_owner_a_frozen_instance_wakes_commits_nothing_starts_no_call_and_rejoins() {
+    freeze_past_the_session("classic");
+}
+
+#[test]
+fn one_owner_the_same_under_the_consumer_protocol() {
+    freeze_past_the_session("consumer");
+}
+
+/// librdkafka tells such a member of no loss, and lets it claim the partitions that it had meant to keep.
+#[test]
+fn one_owner_an_instance_evicted_while_it_hands_over_gives_up_all_its_partitions() {
+    let (app, calls, proxy) = (App::new(4), Calls::default(), Proxy::start(&CLUSTER));
+    let first = app.start_with(app.calling(&calls), |config| config.brokers = proxy.address.clone());
+    (0..4).for_each(|partition| app.send_to(partition, "slow", "wait 6000"));
+    wait_for("the calls", || calls.total() == 4);
+    let trap = proxy.trap(Api::SyncGroup, Side::Response);
+    let second = app.start_another(app.calling(&calls));
+    drop(trap.wait());
+    await_shares([&second], [0]);
+    std::thread::sleep(Duration::from_millis(500));
+    proxy.set_down(true);
+    await_shares([&second], [4]);
+    let round =
+        |name: &str| (0..4).for_each(|partition| app.send_to(partition, "quick", &format!("{name} {partition}")));
+    round("meanwhile");
+    app.await_no_lag();
+
+    proxy.set_down(false);
+    await_shares([&first, &second], [2, 2]);
+    round("after");
+    app.await_no_lag();
+    assert!(proxy.requests(Api::LeaveGroup) > 0, "it kept its claims");
+    [first, second].into_iter().for_each(stop);
+    assert_eq!(app.read(&app.output, 12).len(), 12);
+}
+
+#[test]
+fn a_twin_on_a_copied_state_directory_ends_with_a_clear_message() {
+    for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
+        let app = App::new(2);
+        let original = app.start_with(app.counting(), |config| config.group_protocol = protocol);
+        await_shares([&original], [2]);
+        let copy = app.dir.path().join("copy");
+        std::fs::create_dir_all(copy.join(&app.id)).unwrap();
+        std::fs::copy(app.dir.path().join(&app.id).join("instance"), copy.join(&app.id).join("instance")).unwrap();
+        let twin =
+            app.start_with(app.counting(), |config| (config.group_protocol, config.state_dir) = (protocol, copy));
+
+        let ends = [original, twin].map(|instance| {
+            let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+            (umavez_demo::RUNTIME.spawn(instance.run_until(stopped)), stop)
+        });
+        wait_for("one of them to end", || {
+            (0..2).for_each(|partition| app.send_to(partition, &partition.to_string(), ""));
+            ends.iter().any(|(end, _)| end.is_finished())
+        });
+        let messages = ends.map(|(end, stop)| {
+            drop(stop);
+            format!("{:?}", umavez_demo::RUNTIME.block_on(end).unwrap())
+        });
+        assert!(messages.concat().contains("on a copy of its state directory"), "{messages:?}");
+        let survivor = app.start_with(app.counting(), |config| config.group_protocol = protocol);
+        app.await_no_lag();
+        stop(survivor);
+        let input = app.read(&app.input, 0);
+        assert_counts(&input, &app.read(&app.output, input.len()));
+    }
+}
+
+#[test]
+fn a_stop_in_mid_rebalance_ends_the_process() {
+    let mut fleet = Fleet::new(Job::Antifraude, 2);
+    let proxy = fleet.proxy(0);
+    fleet.start(0);
+    fleet.send(100);
+    fleet.await_all();
+    let trap = proxy.trap(Api::JoinGroup, Side::Response);
+    fleet.send(2000);
+    fleet.start(1);
+    let held = trap.wait();
+    fleet.instances[0].signal(Signal::TERM).unwrap();
+    fleet.instances[0].wait().unwrap();
+    held.hang_up();
+    fleet.finish(1, 0);
+}
+
+#[test]
+fn a_step_that_never_returns_does_not_keep_a_stop_from_ending() {
+    let (app, mut topology, is_stuck) = (App::new(1), Topology::new(), Arc::new(AtomicBool::new(false)));
+    let flag = is_stuck.clone();
+    let hang = move |_| -> String {
+        flag.store(true, Ordering::Relaxed);
+        loop {
+            std::thread::park();
+        }
+    };
+    topology.stream(&app.input, Text).map(hang).to(&app.output, Text);
+    let instance = app.start_with(topology, |config| config.shutdown_timeout = Duration::from_secs(1));
+    app.send([("a", "b")]);
+    wait_for("the step", || is_stuck.load(Ordering::Relaxed));
+    let error = umavez_demo::RUNTIME.block_on(instance.shutdown()).unwrap_err();
+    assert!(error.to_string().contains("Steps must not block"), "{error}");
+}

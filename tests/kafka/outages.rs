@@ -1,0 +1,142 @@
+//! Brokers that die, one at a time and all together.
+
+use std::time::Duration;
+
+use rdkafka::admin::AdminOptions;
+use rdkafka::{Offset, TopicPartitionList};
+use umavez_demo::RUNTIME;
+use umavez_demo::process::Signal;
+use umavez_demo::purchases::Mix;
+
+use crate::brokers::Brokers;
+use crate::fleet::*;
+use crate::harness::*;
+use crate::proxy::{Api, Proxy, Side};
+
+/// Every leader and both coordinators are on one of the three, and move on when it dies.
+#[test]
+fn once_and_paid_once_while_three_brokers_die_in_turn_and_then_all_at_once() {
+    let brokers = Brokers::new();
+    // A quicker failover than Kafka's 9 s, to keep the test short.
+    let cluster = brokers.start(3, "broker.session.timeout.ms=4000\nbroker.heartbeat.interval.ms=500");
+    let mut fleet = Fleet::on(cluster, Job::Antifraude, 2, Mix::default());
+    fleet.start_all();
+    let strike = |fleet: &mut Fleet, nodes: &[usize]| {
+        let outputs = fleet.outputs();
+        fleet.send(6000);
+        fleet.await_outputs(outputs + 1);
+        nodes.iter().for_each(|&node| brokers.kill(node));
+    };
+    let all_in_sync = || {
+        let metadata = cluster.admin.inner().fetch_metadata(None, Duration::from_secs(5));
+        metadata.is_ok_and(|it| it.topics().iter().flat_map(|topic| topic.partitions()).all(|it| it.isr().len() == 3))
+    };
+    for node in 1..=3 {
+        strike(&mut fleet, &[node]);
+        fleet.await_all();
+        brokers.up(node);
+        wait_for("the replicas to catch up", all_in_sync);
+    }
+    assert_eq!(fleet.provider.bill().billed_again, 0);
+
+    strike(&mut fleet, &[1, 2, 3]);
+    std::thread::sleep(Duration::from_secs(3));
+    let calls = fleet.provider.bill().calls;
+    std::thread::sleep(Duration::from_secs(10));
+    assert_eq!(fleet.provider.bill().calls, calls);
+    std::thread::scope(|scope| {
+        (1..=3).for_each(|node| {
+            _ = scope.spawn({
+                let brokers = &brokers;
+                move || brokers.up(node)
+            })
+        })
+    });
+    // Both sessions have ended, so partitions may change hands before their answers reach the journal.
+    fleet.finish(1, 2);
+}
+
+#[test]
+fn bounded_without_kafka_no_call_starts_memory_stays_and_a_stop_meets_its_deadline() {
+    let mut fleet = Fleet::new(Job::Antifraude, 1);
+    let proxy = fleet.proxy(0);
+    // Calls that fail put nothing in the journal, which would hold the next ones back.
+    fleet.instances[0]
+        .set("ANTIFRAUDE_BREAKER_REST", "10ms")
+        .set("ANTIFRAUDE_RETRIES", "1000")
+        .set("ANTIFRAUDE_RETRY_BACKOFF", "1ms");
+    fleet.instances[0]
+        .set("ANTIFRAUDE_BREAKER_FAILURES_IN_A_ROW", "1000000")
+        .set("ANTIFRAUDE_BREAKER_FAILURE_RATIO", "1");
+    fleet.instances[0].set("ANTIFRAUDE_SHUTDOWN_TIMEOUT", "2s");
+    fleet.send(8000);
+    fleet.start(0);
+    fleet.await_outputs(500);
+    fleet.provider.set_down(true);
+    proxy.set_down(true);
+    std::thread::sleep(Duration::from_secs(4));
+    let before = (fleet.provider.bill().calls, memory_kib(&fleet.instances[0], "VmRSS"));
+    std::thread::sleep(Duration::from_secs(4));
+    assert_eq!(fleet.provider.bill().calls, before.0);
+    assert!(memory_kib(&fleet.instances[0], "VmRSS") < before.1 + (8 << 10));
+
+    fleet.instances[0].signal(Signal::TERM).unwrap();
+    assert_eq!(fleet.instances[0].wait().unwrap().code(), Some(1));
+    fleet.await_log(0, "the stop took longer than 2s");
+    fleet.provider.set_down(false);
+    proxy.set_down(false);
+    fleet.instances[0].set("ANTIFRAUDE_SHUTDOWN_TIMEOUT", "25s");
+    fleet.start(0);
+    fleet.finish(1, 1);
+}
+
+#[test]
+fn paid_once_work_resumes_after_the_coordinator_disappears_while_offsets_are_sent() {
+    let mut fleet = Fleet::new(Job::Antifraude, 1);
+    let proxy = fleet.proxy(0);
+    fleet.start(0);
+    // Shorter than the session and the transaction's timeout, and longer than both.
+    for (side, seconds) in [(Side::Request, 1), (Side::Response, 1), (Side::Response, 22)] {
+        let outputs = fleet.outputs();
+        fleet.send(1500);
+        fleet.await_outputs(outputs + 1);
+        let held = proxy.trap(Api::TxnOffsetCommit, side).wait();
+        proxy.set_down(true);
+        held.hang_up();
+        std::thread::sleep(Duration::from_secs(seconds));
+        proxy.set_down(false);
+        fleet.await_all();
+    }
+    fleet.finish(1, 0);
+}
+
+#[test]
+fn once_a_producer_whose_id_has_expired_is_renewed() {
+    let brokers = Brokers::new();
+    let expiry = "transactional.id.expiration.ms=1000\ntransaction.remove.expired.transaction.cleanup.interval.ms=200";
+    let app = App::on(brokers.start(1, expiry), 1, &[]);
+    let instance = app.start(app.counting());
+    for count in 1..=3 {
+        app.send([("a", "")]);
+        app.read(&app.output, count);
+        std::thread::sleep(Duration::from_secs(2));
+    }
+    assert!(instance.status().recoveries > 0, "the id did not expire");
+    stop(instance);
+    assert_eq!((values(&app.read(&app.output, 3)), app.group().lag().unwrap()), (vec!["1", "2", "3"], 0));
+}
+
+#[test]
+fn nothing_silent_input_deleted_under_a_running_instance_stops_it() {
+    let (app, proxy) = (App::new(1), Proxy::start(&CLUSTER));
+    let instance = app.start_with(app.counting(), |config| config.brokers = proxy.address.clone());
+    app.send([("a", "")]);
+    app.read(&app.output, 1);
+    proxy.set_down(true);
+    app.send([("a", "lost"), ("a", "lost"), ("a", "kept")]);
+    let mut before = TopicPartitionList::new();
+    before.add_partition_offset(&app.input, 0, Offset::Offset(3)).unwrap();
+    RUNTIME.block_on(CLUSTER.admin.delete_records(&before, &AdminOptions::new())).unwrap();
+    proxy.set_down(false);
+    assert_says(&refusal(Ok(instance)), &["Up to 2 records were deleted before they were processed", "--to-offset 3"]);
+}
