@@ -1,7 +1,7 @@
 //! Writes each batch in one transaction.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -14,7 +14,7 @@ use super::member::Member;
 use super::native::Writer;
 use super::patience::{Patience, REQUEST_TIMEOUT, TWIN, code_of, hopeless};
 use super::tenure::Membership;
-use super::{Inbox, lock};
+use super::{Inbox, Worker, lock};
 use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
 use crate::ids::Offset;
@@ -28,6 +28,10 @@ pub(super) const WRITER_HEADER: &str = "umavez.writer";
 
 /// Timeouts and takeovers cannot fence a producer this often. A member that is not static has no other sign of a twin.
 const TWIN_FENCES: (usize, Duration) = (5, Duration::from_secs(30));
+
+/// Where the group's coordinator dies, librdkafka may ask for it once more, be given the dead one, and then wait
+/// for ever, whatever its timeout. So offsets are sent from another thread, which can be left behind.
+const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Order {
     /// With the latest that is known of the topics.
@@ -61,6 +65,12 @@ impl ProducerContext for Context {
     }
 }
 
+/// One producer, and the thread that sends its offsets.
+struct Line {
+    writer: Writer<Context>,
+    courier: Worker<Box<dyn FnOnce() + Send>>,
+}
+
 pub(super) struct Committer {
     plan: Arc<Plan>,
     clients: Arc<Clients>,
@@ -68,7 +78,7 @@ pub(super) struct Committer {
     inbox: Inbox,
     patience: Patience,
     max_batch_bytes: usize,
-    writer: Option<Writer<Context>>,
+    line: Option<Line>,
     fences: VecDeque<Instant>,
 }
 
@@ -80,7 +90,7 @@ impl Committer {
         inbox: Inbox,
         patience: Patience,
     ) -> Self {
-        Self { plan, clients, member, inbox, patience, max_batch_bytes: 0, writer: None, fences: VecDeque::new() }
+        Self { plan, clients, member, inbox, patience, max_batch_bytes: 0, line: None, fences: VecDeque::new() }
     }
 
     pub(super) fn obey(&mut self, order: Order) {
@@ -115,7 +125,7 @@ impl Committer {
 
     fn look_for_a_twin(&mut self) {
         let (count, within) = TWIN_FENCES;
-        let fatal = self.writer.as_ref().and_then(|writer| writer.producer().client().fatal_error());
+        let fatal = self.line.as_ref().and_then(|line| line.writer.producer().client().fatal_error());
         self.fences.retain(|fenced| fenced.elapsed() < within);
         self.fences.extend(matches!(fatal, Some((Code::Fenced, _))).then(Instant::now));
         if self.fences.len() >= count {
@@ -124,15 +134,15 @@ impl Committer {
     }
 
     fn renew(&mut self) {
-        self.writer.take().into_iter().for_each(super::discard);
+        self.line.take().into_iter().for_each(super::discard);
         match self.connect() {
-            Ok(writer) => self.writer = Some(writer),
+            Ok(line) => self.line = Some(line),
             Err(Interrupted::Failed(error)) => self.inbox.fail(error),
             Err(Interrupted::Cancelled) => {}
         }
     }
 
-    fn connect(&self) -> Result<Writer<Context>, Interrupted> {
+    fn connect(&self) -> Result<Line, Interrupted> {
         let settings = self.clients.transactional(&self.clients.identity, self.max_batch_bytes);
         let make = || -> Result<_, Error> {
             let producer =
@@ -150,14 +160,14 @@ impl Committer {
             clients::warm_up(writer.producer().client(), &self.plan)?;
             writer.producer().init_transactions(REQUEST_TIMEOUT)
         })?;
-        Ok(writer)
+        Ok(Line { writer, courier: Worker::start("offsets", |errand: Box<dyn FnOnce() + Send>| errand())? })
     }
 
     /// Also says whether the transaction's end took long enough to hide a retry.
     fn commit(&self, batch: &Batch, membership: &Membership) -> (CommitEnd, bool) {
-        let Some(writer) = &self.writer else { return (CommitEnd::Failed, false) };
-        let producer = writer.producer();
-        let written = self.write(writer, batch, membership);
+        let Some(line) = &self.line else { return (CommitEnd::Failed, false) };
+        let producer = line.writer.producer();
+        let written = self.write(line, batch, membership);
         let ending = Instant::now();
         let end = match written.and_then(|()| producer.commit_transaction(TRANSACTION_TIMEOUT)) {
             Ok(()) => CommitEnd::Committed(std::mem::take(&mut lock(&producer.context().ends))),
@@ -176,7 +186,7 @@ impl Committer {
         (end, ending.elapsed() >= SHORTEST_RETRY)
     }
 
-    fn write(&self, writer: &Writer<Context>, batch: &Batch, membership: &Membership) -> KafkaResult<()> {
+    fn write(&self, Line { writer, courier }: &Line, batch: &Batch, membership: &Membership) -> KafkaResult<()> {
         let producer = writer.producer();
         producer.begin_transaction()?;
         *lock(&producer.context().ends) = vec![[None; 2]; batch.len()];
@@ -200,6 +210,10 @@ impl Committer {
         writer.flush(TRANSACTION_TIMEOUT)?;
         // Taken last, since a rebalance makes it stale.
         let proof = self.member.proof(membership).ok_or(KafkaError::Global(Code::AssignmentLost))?;
-        producer.send_offsets_to_transaction(&offsets, &proof, TRANSACTION_TIMEOUT)
+        let (producer, (reply, replied)) = (producer.clone(), mpsc::channel());
+        courier.order(Box::new(move || {
+            _ = reply.send(producer.send_offsets_to_transaction(&offsets, &proof, OFFSETS_TIMEOUT))
+        }));
+        replied.recv_timeout(OFFSETS_TIMEOUT).unwrap_or(Err(KafkaError::ConsumerCommit(Code::OperationTimedOut)))
     }
 }

@@ -16,6 +16,7 @@ use super::native::{Described, describe_topics, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
 use super::{Inbox, Mail, lock};
+use crate::config::GroupProtocol;
 use crate::engine::Event;
 use crate::error::Error;
 use crate::ids::{Partition, TaskId};
@@ -26,6 +27,10 @@ const JOIN_COMPLAINT_INTERVAL: Duration = Duration::from_secs(15);
 /// A member can leave only once the rebalance under way has ended.
 const LONGEST_LEAVE: Duration = Duration::from_secs(5);
 
+/// librdkafka joins at most once a second, so under the classic protocol nobody can be given a revoked partition
+/// sooner than that. Its owner goes on with it for most of that time.
+const LINGER: Duration = Duration::from_millis(600);
+
 struct Context {
     logger: Logger,
     inbox: Inbox,
@@ -33,6 +38,9 @@ struct Context {
     inputs: Vec<String>,
     tenure: Mutex<Tenure>,
     owes_answer: AtomicBool,
+    linger: Duration,
+    /// A revoke, and when the engine is to hear of it.
+    lingering: Mutex<Option<(Instant, Mail)>>,
 }
 
 logs_through_logger!(Context);
@@ -54,20 +62,20 @@ impl ConsumerContext for Context {
         // Held to the end, so that `close` finds a revoke either owed or answered.
         let mut tenure = lock(&self.tenure);
         let reaction = tenure.handle(change, member_id(consumer.client()));
-        let report = |event| self.inbox.send(Mail::Rebalanced(tenure.membership.clone(), event));
+        let mail = |event| Mail::Rebalanced(tenure.membership.clone(), event);
         self.owes_answer.store(!is_assign, SeqCst);
         match reaction {
             Reaction::PassOn if is_assign => {
                 tracing::info!(?partitions, "assigned");
-                report(Event::Assigned(tasks));
+                self.inbox.send(mail(Event::Assigned(tasks)));
             }
             Reaction::PassOn => {
                 tracing::info!(?partitions, "handing over");
-                return report(Event::Revoked(tasks));
+                return *lock(&self.lingering) = Some((Instant::now() + self.linger, mail(Event::Revoked(tasks))));
             }
             Reaction::Lose | Reaction::LoseAndUnsubscribe => {
                 tracing::warn!("the group went on without this instance, which will rejoin");
-                report(Event::Lost);
+                self.inbox.send(mail(Event::Lost));
                 if reaction == Reaction::LoseAndUnsubscribe {
                     consumer.unsubscribe();
                 }
@@ -113,6 +121,8 @@ impl Member {
             inputs: plan.streams.iter().map(|stream| plan.name(stream.input).to_owned()).collect(),
             tenure: Mutex::default(),
             owes_answer: AtomicBool::new(false),
+            linger: if plan.config.group_protocol == GroupProtocol::Classic { LINGER } else { Duration::ZERO },
+            lingering: Mutex::default(),
         };
         let member = Arc::new(Self(clients::create(&clients.member(), context)?));
         subscribe(&member.0)?;
@@ -135,6 +145,11 @@ impl Member {
     }
 
     fn poll(&self) {
+        if let Some((_, revoke)) = lock(&self.0.context().lingering).take_if(|(due, _)| *due <= Instant::now()) {
+            self.0.context().inbox.send(revoke);
+        }
+        // librdkafka sends a heartbeat only when its thread wakes, which on its own may take a second.
+        _ = self.0.assignment();
         let Some(Err(error)) = self.0.poll(Duration::from_millis(100)) else { return };
         let stop = match self.0.client().fatal_error() {
             Some((code, reason)) => hopeless("stay in the group", &KafkaError::Global(code))

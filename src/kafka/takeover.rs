@@ -3,7 +3,7 @@
 //!
 //! Nothing depends on this but time. An owner that is fenced while it lives merely recovers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
 use crate::restore::{Interrupted, Place};
 use crate::task::Stamp;
-use crate::topology::{Facts, Role};
+use crate::topology::{Facts, Plan, Role};
 
 /// The markers of a transaction that has ended are written well within this.
 const GRACE: Duration = Duration::from_millis(200);
@@ -37,40 +37,39 @@ impl Takeover {
         for inquiry in [&mut self.stable, &mut self.latest] {
             inquiry.patience.deadline = Some(Instant::now() + TRANSACTION_TIMEOUT);
         }
-        let written_by = |&task: &TaskId| {
-            let stream = &self.stable.plan.streams[task.stream];
-            let is_its_own = |&(role, topic): &(Role, _)| match role {
-                Role::Input | Role::Journal => false,
-                Role::Output => facts[topic].partitions == facts[stream.input].partitions,
-                Role::DeadLetters | Role::Ledger | Role::State => true,
-            };
-            stream.topics().filter(is_its_own).map(|(_, topic)| (task, (topic, task.partition))).collect::<Vec<_>>()
-        };
-        let (tasks, places): (Vec<_>, Vec<_>) = tasks.iter().flat_map(written_by).unzip();
+        let (tasks, facts) = (tasks.to_vec(), facts.clone());
         _ = super::spawn("takeover", move || {
-            if let Err(Interrupted::Failed(error)) = self.run(&tasks, &places) {
+            if let Err(Interrupted::Failed(error)) = self.run(&tasks, &facts) {
                 tracing::warn!("a former owner's transaction, if there is one, is left to time out: {error}");
             }
         });
     }
 
-    /// `tasks` has the task of each place.
-    fn run(&self, tasks: &[TaskId], places: &[Place]) -> Result<(), Interrupted> {
-        let ends = self.latest.ends(places, rdkafka::Offset::End)?;
+    fn run(&self, tasks: &[TaskId], facts: &Facts) -> Result<(), Interrupted> {
+        let plan = &self.stable.plan;
+        let inputs: Vec<_> = tasks.iter().map(|task| (plan.streams[task.stream].input, task.partition)).collect();
+        // At once, since this instance will soon be the last committer itself.
+        let committed = self.latest.group_offsets(&inputs)?;
+        let written: Vec<_> = tasks.iter().map(|&task| written_by(plan, facts, task)).collect();
+        let places = Vec::from_iter(written.iter().flatten().copied().collect::<BTreeSet<_>>());
+        let ends = self.latest.ends(&places, rdkafka::Offset::End)?;
         let mut seen = BTreeSet::from([self.clients.identity.clone()]);
         // Several owners may have died in turn.
         loop {
             std::thread::sleep(GRACE);
-            let stable = self.stable.ends(places, rdkafka::Offset::End)?;
-            let mut blocked: Vec<_> = (0..places.len()).filter(|&index| stable[index] < ends[index]).collect();
-            let is_ledger = |index: usize| places[index].0 == self.stable.plan.streams[tasks[index].stream].ledger;
-            let named: Vec<_> = blocked.iter().filter(|&&index| is_ledger(index)).map(|&index| tasks[index]).collect();
-            blocked.retain(|&index| is_ledger(index) || !named.contains(&tasks[index]));
-
-            let (on_ledgers, elsewhere): (Vec<_>, Vec<_>) = blocked.into_iter().partition(|&index| is_ledger(index));
-            let mut writers =
-                self.writers_at(on_ledgers.iter().map(|&index| (places[index], stable[index])).collect())?;
-            writers.extend(self.last_committers(elsewhere.iter().map(|&index| tasks[index]))?);
+            let stable = places.iter().zip(self.stable.ends(&places, rdkafka::Offset::End)?).zip(&ends);
+            let open: BTreeMap<_, _> = stable.filter(|((_, stable), end)| stable < end).map(|(open, _)| open).collect();
+            let (mut signed, mut writers) = (Vec::new(), Vec::new());
+            for ((task, written), committed) in tasks.iter().zip(&written).zip(&committed) {
+                let ledger = (plan.streams[task.stream].ledger, task.partition);
+                if let Some(&offset) = open.get(&ledger) {
+                    signed.push((ledger, offset));
+                } else if written.iter().any(|place| open.contains_key(place)) {
+                    // The best guess for a transaction that died before it reached the ledger.
+                    writers.extend(committed.as_ref().and_then(|it| Stamp::writer(&it.metadata)).map(str::to_owned));
+                }
+            }
+            writers.extend(self.writers_at(signed)?);
             // Whoever can write to these topics must not be able to have another application fenced.
             writers.retain(|writer| self.clients.is_of_this_application(writer) && seen.insert(writer.clone()));
             if writers.is_empty() {
@@ -104,14 +103,6 @@ impl Takeover {
         Ok(writers)
     }
 
-    /// The best guess for a transaction that died before it reached the ledger.
-    fn last_committers(&self, tasks: impl Iterator<Item = TaskId>) -> Result<Vec<String>, Interrupted> {
-        let input = |task: TaskId| (self.latest.plan.streams[task.stream].input, task.partition);
-        let inputs = Vec::from_iter(tasks.map(input).collect::<BTreeSet<_>>());
-        let committed = if inputs.is_empty() { Vec::new() } else { self.latest.group_offsets(&inputs)? };
-        Ok(committed.iter().flatten().filter_map(|it| Stamp::writer(&it.metadata)).map(str::to_owned).collect())
-    }
-
     fn fence(&self, writer: &str) {
         tracing::info!(writer, "ending a transaction that a former owner left open");
         let made = clients::create(&self.clients.transactional(writer, 1), self.clients.logger());
@@ -120,4 +111,15 @@ impl Takeover {
             .and_then(|()| producer.init_transactions(TRANSACTION_TIMEOUT));
         fenced.unwrap_or_else(|error| tracing::warn!(writer, %error, "cannot end it, so it is left to time out"));
     }
+}
+
+/// The partitions that only the task's owner writes to in transactions.
+fn written_by(plan: &Plan, facts: &Facts, task: TaskId) -> Vec<Place> {
+    let stream = &plan.streams[task.stream];
+    let is_its_own = |&(role, topic): &(Role, _)| match role {
+        Role::Input | Role::Journal => false,
+        Role::Output => facts[topic].partitions == facts[stream.input].partitions,
+        Role::DeadLetters | Role::Ledger | Role::State => true,
+    };
+    stream.topics().filter(is_its_own).map(|(_, topic)| (topic, task.partition)).collect()
 }

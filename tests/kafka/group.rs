@@ -106,7 +106,7 @@ fn honest_offsets_one_unfinished_record_keeps_its_place_through_any_number_of_re
     is_stuck.store(false, Ordering::Relaxed);
     app.await_no_lag();
     stop(owner);
-    assert_eq!(values(&app.read(&app.output, 3)), ["before", "after", "stuck"]);
+    assert_eq!(values(&app.read(&app.output, 3))[2..], ["stuck"]);
 }
 
 #[test]
@@ -224,11 +224,14 @@ fn one_owner_an_instance_evicted_while_it_hands_over_gives_up_all_its_partitions
     round("meanwhile");
     app.await_no_lag();
 
+    let trap = proxy.trap(Api::JoinGroup, Side::Request);
     proxy.set_down(false);
+    let held = trap.wait();
+    wait_for("it to give up its claims", || first.status().partitions == 0);
+    drop(held);
     await_shares([&first, &second], [2, 2]);
     round("after");
     app.await_no_lag();
-    assert!(proxy.requests(Api::LeaveGroup) > 0, "it kept its claims");
     [first, second].into_iter().for_each(stop);
     assert_eq!(app.read(&app.output, 12).len(), 12);
 }

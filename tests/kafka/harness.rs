@@ -85,7 +85,8 @@ impl App {
 
     pub(crate) fn on(cluster: &'static Cluster, partitions: i32, settings: &[(&str, &str)]) -> Self {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
-        _ = tracing_subscriber::fmt().with_test_writer().with_max_level(tracing::Level::WARN).try_init();
+        let filter = std::env::var("RUST_LOG").unwrap_or_else(|_| "umavez=info,librdkafka=warn".into());
+        _ = tracing_subscriber::fmt().with_test_writer().with_ansi(false).with_env_filter(filter).try_init();
         let id = format!(
             "umavez-test-{}-{:03}",
             jiff::Timestamp::now().as_microsecond(),

@@ -17,7 +17,6 @@ pub(crate) enum Api {
     OffsetFetch = 9,
     FindCoordinator = 10,
     JoinGroup = 11,
-    LeaveGroup = 13,
     SyncGroup = 14,
     InitProducerId = 22,
     AddPartitionsToTxn = 24,
@@ -60,7 +59,7 @@ pub(crate) struct Held {
     frame: Vec<u8>,
     broker: String,
     ends: [TcpStream; 2],
-    _waiting: Sender<()>,
+    rewritten: Sender<Vec<u8>>,
 }
 
 pub(crate) struct Trap(Receiver<Held>);
@@ -76,6 +75,11 @@ impl Held {
     /// Neither side gets anything more on this connection.
     pub(crate) fn hang_up(&self) {
         self.ends.iter().for_each(|end| _ = end.shutdown(Shutdown::Both));
+    }
+
+    pub(crate) fn pass_on_as(mut self, rewrite: impl FnOnce(&mut [u8])) {
+        rewrite(&mut self.frame);
+        self.rewritten.send(self.frame).unwrap();
     }
 
     /// Gives a request to its broker after all, and returns the response.
@@ -186,9 +190,9 @@ impl Proxy {
             |snare: &mut Snare| (snare.api, snare.side) == (api, side) && find(&frame, &snare.containing).is_some();
         let snare = self.state.lock().unwrap().snares.extract_if(.., fits).next();
         if let Some(snare) = snare {
-            let ((_waiting, released), ends) = (mpsc::channel(), [ends[0].try_clone()?, ends[1].try_clone()?]);
-            _ = snare.caught.send(Held { frame: frame.clone(), broker: broker.to_owned(), ends, _waiting });
-            _ = released.recv();
+            let ((rewritten, released), ends) = (mpsc::channel(), [ends[0].try_clone()?, ends[1].try_clone()?]);
+            _ = snare.caught.send(Held { frame: frame.clone(), broker: broker.to_owned(), ends, rewritten });
+            frame = released.recv().unwrap_or(frame);
         }
         (&ends[1]).write_all(&frame)
     }
