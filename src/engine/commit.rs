@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::seats::Seat;
-use super::standing::Standing;
 use super::{Batch, CommitEnd, Effect, Engine};
+use crate::guard::Dispatcher;
 use crate::ids::TaskId;
 use crate::store::Snapshot;
 use crate::task::Task;
@@ -26,9 +26,8 @@ const REFRESH: Duration = Duration::from_secs(60 * 60);
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 const MOST_UNSAVED_RECORDS: usize = 1_000_000;
 
-/// A transaction that takes this long means that Kafka is out of reach, and the group may go on
-/// without this instance.
-const OVERDUE: Duration = Duration::from_secs(2);
+/// A member whose handover has outlasted the group's patience is refused for ever, and hears why only once it lets go.
+const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
 
 const FAILURE_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -73,10 +72,6 @@ impl Cycle {
         self.in_flight.is_some()
     }
 
-    pub(super) fn is_overdue(&self, now: Instant) -> bool {
-        self.is_committing() && now.saturating_duration_since(self.sealed_at) >= OVERDUE
-    }
-
     pub(super) fn is_idle(&self) -> bool {
         self.in_flight.is_none() && !self.is_saving
     }
@@ -93,26 +88,26 @@ impl Cycle {
 
 impl Engine {
     /// Whether to commit even with nothing new, to learn if calls may start.
-    fn must_check_standing(&self) -> bool {
-        self.standing != Standing::Sure && !self.dispatchers.is_empty() && self.seats.staying().next().is_some()
+    fn must_check_standing(&self, now: Instant) -> bool {
+        !self.standing.is_sure(now) && self.dispatchers.iter().any(Dispatcher::has_queued_calls)
     }
 
     /// When the filling batch is due, if it is worth a transaction.
-    fn seal_time(&self) -> Option<Instant> {
+    fn seal_time(&self, now: Instant) -> Option<Instant> {
         let is_urgent = |seat: &Seat| seat.is_leaving || seat.task().is_some_and(Task::must_commit_first);
         let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() > BACKLOG
             && self.room() > 0
-            && !self.must_check_standing()
+            && !self.must_check_standing(now)
             && !self.seats.0.values().any(is_urgent);
         let grown = if can_grow { self.cycle.sealed_at + BATCH_UNDER_BACKLOG } else { self.cycle.sealed_at };
-        (self.must_check_standing() || self.seats.tasks().any(Task::has_changed))
+        (self.must_check_standing(now) || self.seats.tasks().any(Task::has_changed))
             .then(|| self.cycle.next_commit.max(grown))
     }
 
-    pub(super) fn commit_timeout(&self) -> Option<Instant> {
+    pub(super) fn commit_timeout(&self, now: Instant) -> Option<Instant> {
         match &self.cycle.in_flight {
             Some(in_flight) => in_flight.is_held.then_some(self.cycle.next_commit),
-            None => self.seal_time().or_else(|| {
+            None => self.seal_time(now).or_else(|| {
                 let can_save = !self.cycle.is_saving && self.cycle.unsaved_records > 0;
                 Some(if can_save { self.cycle.next_save.min(self.cycle.next_refresh) } else { self.cycle.next_refresh })
             }),
@@ -128,15 +123,20 @@ impl Engine {
             }
             return;
         }
-        let seal_time = self.seal_time();
+        let seal_time = self.seal_time(now.instant);
         if seal_time.is_some_and(|due| now.instant < due) {
             return;
         }
-        let is_refresh = self.cycle.next_refresh <= now.instant || self.must_check_standing();
+        let is_refresh = self.cycle.next_refresh <= now.instant;
         if is_refresh {
             self.cycle.next_refresh = now.instant + REFRESH;
         }
-        let sealed = self.seats.tasks_mut().filter(|(_, task)| is_refresh || task.has_changed());
+        // Any one task will do to check the standing.
+        let mut needs_one = seal_time.is_some() && !self.seats.tasks().any(Task::has_changed);
+        let sealed = self
+            .seats
+            .tasks_mut()
+            .filter(|(_, task)| is_refresh || task.has_changed() || std::mem::take(&mut needs_one));
         let batch: Vec<_> = sealed.map(|(_, task)| task.seal(now.unix_ms)).collect();
         self.cycle.unsaved_records += batch.iter().flat_map(|part| &part.logs).map(|log| log.len()).sum::<usize>();
         let snapshots = self.take_due_snapshots(now.instant);
@@ -145,7 +145,7 @@ impl Engine {
         }
         let batch = Batch::from(batch);
         self.cycle.sealed_at = now.instant;
-        self.standing.note_sealed();
+        self.standing.note_sealed(now.instant);
         self.cycle.in_flight = Some(InFlight { batch: batch.clone(), snapshots, is_held: false });
         self.effects.push_back(Effect::Commit(batch));
     }
@@ -210,7 +210,10 @@ impl Engine {
                 self.account_for(&batch, now.instant);
                 self.save(snapshots);
             }
-            CommitEnd::Refused if batch.iter().all(|part| self.seats.task(part.task).is_some()) => {
+            CommitEnd::Refused
+                if now.instant < self.cycle.sealed_at + LONGEST_REFUSAL
+                    && batch.iter().all(|part| self.seats.task(part.task).is_some()) =>
+            {
                 self.cycle.metrics.refused.increment(1);
                 self.cycle.in_flight = Some(InFlight { batch, snapshots, is_held: true });
             }

@@ -48,7 +48,8 @@ pub(crate) enum Event {
     Assigned(Vec<TaskId>),
     /// The group wants these back, and waits for `Release`.
     Revoked(Vec<TaskId>),
-    /// Every partition may have another owner already. The driver sees to it that a batch in flight cannot commit.
+    /// Every partition may have another owner already. The driver sees to it that a batch in flight cannot commit,
+    /// and has answered any revoke.
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),

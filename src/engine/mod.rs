@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
 pub(crate) use effect::{Batch, CommitEnd, Effect, Event};
+pub(crate) use standing::LEASE;
 pub use status::{ExternalStatus, Status};
 
 use commit::Cycle;
@@ -68,7 +69,7 @@ impl Engine {
             budget: Budget(plan.config.memory_per_thread()),
             seats: Seats::default(),
             ownership: Ownership::new(now.instant),
-            standing: Standing::Sure,
+            standing: Standing::new(now.instant),
             dispatchers: dispatchers.collect(),
             journal: Journal::new(guards.map(|guard| guard.max_in_flight).sum(), now.instant),
             cycle: Cycle::new(now.instant),
@@ -87,7 +88,7 @@ impl Engine {
             Event::Restored(restored) => self.activate(restored, now)?,
             Event::Doubt => self.recover(now.instant),
             Event::Stalled(length) => {
-                self.standing = Standing::Unsure;
+                self.standing.doubt();
                 self.dispatchers.iter_mut().for_each(|guard| guard.handle_stall(length));
             }
             Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
@@ -142,8 +143,7 @@ impl Engine {
     /// The urgent part of `advance`: fills the slots that answers freed, and journals the answers.
     /// A driver that carries these effects out first keeps the provider busy while steps run.
     pub(crate) fn refill_slots(&mut self, now: Now) {
-        let may_call =
-            self.standing == Standing::Sure && self.journal.has_room() && !self.cycle.is_overdue(now.instant);
+        let may_call = self.standing.is_sure(now.instant) && self.journal.has_room();
         for dispatcher in &mut self.dispatchers {
             dispatcher.advance(may_call, now.instant);
             self.effects.extend(std::iter::from_fn(|| dispatcher.poll_action()).map(Effect::from));
@@ -171,8 +171,12 @@ impl Engine {
         // A letter that is due already waits for a slot or a breaker, not for the time.
         let alarm = alarms.filter(|&due| due > now.unix_ms).min();
         let alarm = alarm.map(|due| now.instant + Duration::from_millis(due.abs_diff(now.unix_ms)));
-        let others =
-            [alarm, self.journal.poll_timeout(), self.ownership.poll_timeout(now.instant), self.commit_timeout()];
+        let others = [
+            alarm,
+            self.journal.poll_timeout(),
+            self.ownership.poll_timeout(now.instant),
+            self.commit_timeout(now.instant),
+        ];
         guards.chain(others.into_iter().flatten()).min()
     }
 

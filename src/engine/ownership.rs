@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::seats::{Phase, Seat};
-use super::standing::Standing;
 use super::{Effect, Engine};
 use crate::error::Error;
 use crate::ids::TaskId;
@@ -80,7 +79,7 @@ impl Engine {
     }
 
     pub(super) fn lose_all(&mut self) {
-        self.ownership.has_joined = false;
+        (self.ownership.has_joined, self.ownership.owes_release) = (false, false);
         self.drop_tasks();
         self.wind_down(&self.seats.ids());
     }
@@ -130,7 +129,7 @@ impl Engine {
     /// producer, and believe Kafka.
     pub(super) fn recover(&mut self, now: Instant) {
         self.drop_tasks();
-        self.standing = Standing::Unsure;
+        self.standing.doubt();
         self.ownership.recoveries += 1;
         let failures = self.ownership.failures_in_a_row;
         self.ownership.failures_in_a_row = failures.saturating_add(1);

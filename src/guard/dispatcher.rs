@@ -335,9 +335,7 @@ impl Dispatcher {
 
     /// Whether a letter's call would start at once, without making a fresh record wait.
     pub(crate) fn has_room_for_a_letter(&self, now: Instant) -> bool {
-        self.queues.iter().all(VecDeque::is_empty)
-            && self.has_slot(Lane::Letters, now)
-            && self.health.would_admit(Lane::Letters, now)
+        !self.has_queued_calls() && self.has_slot(Lane::Letters, now) && self.health.would_admit(Lane::Letters, now)
     }
 
     /// False while the provider is taken to be down, when a letter can only be a probe.
@@ -347,6 +345,10 @@ impl Dispatcher {
 
     pub(crate) fn is_busy_for(&self, task: TaskId) -> bool {
         self.asks.keys().any(|subject| subject.task == task)
+    }
+
+    pub(crate) fn has_queued_calls(&self) -> bool {
+        !self.queues.iter().all(VecDeque::is_empty)
     }
 
     pub(crate) fn is_idle(&self) -> bool {

@@ -1,18 +1,15 @@
 //! Runs the attempts of calls on the program's tokio runtime.
 
 use std::panic::AssertUnwindSafe;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
 use tokio::sync::mpsc;
 
 use super::{Inbox, Mail};
+use crate::engine::LEASE;
 use crate::guard::{Attempt, CallError, Response, Ticket};
-
-/// An attempt that has waited this long to begin was frozen on its way, and its partition may have another
-/// owner by now. No broker allows a session this short by default.
-const LATEST_START: Duration = Duration::from_secs(5);
 
 /// With the time at which the engine allowed it.
 type Launch = (Attempt, Instant, AbortRegistration);
@@ -76,11 +73,27 @@ async fn run(
     allowed: Instant,
     respond: mpsc::UnboundedSender<(Ticket, Response)>,
 ) {
-    if allowed.elapsed() >= LATEST_START {
+    // It was frozen on its way here, and its partition may have another owner by now.
+    if allowed.elapsed() >= LEASE {
         return drop(
             respond.send((ticket, Response::Error(CallError::transient("the process stood still before the call")))),
         );
     }
     let panicked = |_| Response::Error(CallError::permanent("the call panicked; standard error says where"));
     _ = respond.send((ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
+}
+
+#[test]
+fn an_attempt_that_was_frozen_on_its_way_is_not_begun() {
+    use crate::ids::{ExternalId, TaskId};
+
+    let task = TaskId { stream: 0, partition: crate::Partition(0) };
+    let subject = crate::guard::Subject { task, key: [1][..].into(), id: "e1".into() }.into();
+    let ticket = Ticket { external: ExternalId(0), subject, serial: 1 };
+    let (respond, mut responses) = mpsc::unbounded_channel();
+    for allowed in [Instant::now(), Instant::now() - LEASE] {
+        let attempt = Attempt { ticket: ticket.clone(), future: Box::pin(async { Response::of(Ok(7u8)) }) };
+        futures_executor::block_on(run(attempt, allowed, respond.clone()));
+    }
+    assert!(matches!([(); 2].map(|()| responses.try_recv().unwrap().1), [Response::Answer(_), Response::Error(_)]));
 }

@@ -177,11 +177,11 @@ impl Clients {
         let tuning = [
             // A long poll on an idle partition holds up all others on its broker.
             ("fetch.wait.max.ms", "20"),
-            ("fetch.queue.backoff.ms", "5"),
+            ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "100"),
-            // These three are for each partition. The first counts only values, so the second is needed.
+            // These three are for each partition. The first counts only values, so the second bounds keys and headers.
             ("queued.max.messages.kbytes", "1024"),
-            ("queued.min.messages", "6000"),
+            ("queued.min.messages", "256"),
             ("max.partition.fetch.bytes", "262144"),
             ("fetch.max.bytes", "8388608"),
         ];

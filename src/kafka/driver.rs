@@ -8,9 +8,9 @@ use super::caller::Caller;
 use super::clients::Clients;
 use super::committer::{Committer, Order};
 use super::fetcher::Fetcher;
-use super::inquiry::serve;
 use super::journal::JournalWriter;
 use super::leases::Leases;
+use super::logger::serve;
 use super::member::Member;
 use super::patience::{Cancel, Patience};
 use super::restorer::Restorer;
@@ -65,7 +65,7 @@ pub(super) struct Driver {
     turn: usize,
 }
 
-type RestoreOrder = (Vec<TaskId>, Facts, Cancel);
+type RestoreOrder = (Vec<TaskId>, Cancel);
 
 impl Driver {
     pub(super) fn new(prepared: Prepared, inbox: &Inbox, runtime: &tokio::runtime::Handle) -> Result<Self, Error> {
@@ -253,7 +253,7 @@ impl Driver {
                 Effect::Commit(batch) => self.committer.order(Order::Commit(batch, self.membership.clone())),
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();
-                    self.restorer.order((tasks, self.facts.clone(), self.restore.clone()));
+                    self.restorer.order((tasks, self.restore.clone()));
                 }
                 Effect::CancelRestore => self.restore.cancel(),
                 Effect::Save(snapshots) => self.saver.order(snapshots),
@@ -271,7 +271,7 @@ impl Driver {
                 Effect::Journal(write) => self.journal.as_mut().map_or(Ok(()), |journal| journal.send(&write))?,
                 Effect::Release => {
                     self.return_leases();
-                    self.member.release();
+                    self.member.release(&self.membership);
                 }
             }
         }
@@ -283,8 +283,8 @@ impl Driver {
 }
 
 fn start_restorer(restorer: Restorer, inbox: Inbox) -> Result<Worker<RestoreOrder>, Error> {
-    Worker::start("restore", move |(tasks, facts, cancel): RestoreOrder| {
-        let restored = restorer.run(&tasks, &facts, cancel);
+    Worker::start("restore", move |(tasks, cancel): RestoreOrder| {
+        let restored = restorer.run(&tasks, cancel);
         inbox.report(Event::Restored(restored.unwrap_or_else(|interrupted| {
             if let Interrupted::Failed(error) = interrupted {
                 inbox.fail(error);

@@ -1,47 +1,57 @@
 //! Asks the cluster for offsets: the group's, and the ends of partitions.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
 
-use super::logger::Logger;
+use super::logger::{Logger, serve};
 use super::patience::{Patience, REQUEST_TIMEOUT};
 use crate::ids::Offset;
 use crate::restore::{GroupOffset, Interrupted, Place};
 use crate::topology::Plan;
 
-/// Whether its answers stop at open transactions depends on the consumer's isolation level.
+#[derive(Clone, Copy)]
+pub(super) enum View {
+    /// Waits for an open transaction, or stops at it.
+    Stable,
+    Latest,
+}
+
 #[derive(Clone)]
 pub(super) struct Inquiry {
     pub(super) plan: Arc<Plan>,
     pub(super) patience: Patience,
-    pub(super) consumer: Arc<BaseConsumer<Logger>>,
+    /// Indexed by view: `read_committed` and `read_uncommitted`.
+    pub(super) consumers: [Arc<BaseConsumer<Logger>>; 2],
 }
 
 impl Inquiry {
-    pub(super) fn group_offsets(&self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
+    pub(super) fn group_offsets(&self, view: View, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
         let doing = "read the group's offsets, which wait for any open transaction of a former owner";
-        let request = |list| self.consumer.committed_offsets(list, REQUEST_TIMEOUT);
+        let request = |list| self.consumers[view as usize].committed_offsets(list, REQUEST_TIMEOUT);
         self.ask(doing, places, rdkafka::Offset::Invalid, request, |element| {
             Ok(offset_of(element).map(|offset| GroupOffset { offset, metadata: element.metadata().to_owned() }))
         })
     }
 
     /// `end` is `Beginning` or `End`.
-    pub(super) fn ends(&self, places: &[Place], end: rdkafka::Offset) -> Result<Vec<Offset>, Interrupted> {
-        let request = |list| self.consumer.offsets_for_times(list, REQUEST_TIMEOUT);
+    pub(super) fn ends(&self, view: View, places: &[Place], end: rdkafka::Offset) -> Result<Vec<Offset>, Interrupted> {
+        let request = |list| self.consumers[view as usize].offsets_for_times(list, REQUEST_TIMEOUT);
         self.ask("find the ends of partitions", places, end, request, |element| {
             offset_of(element).ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
         })
     }
 
     pub(super) fn offsets_by_time(&self, places: &[Place], time: i64) -> Result<Vec<Option<Offset>>, Interrupted> {
-        let request = |list| self.consumer.offsets_for_times(list, REQUEST_TIMEOUT);
+        let request = |list| self.consumers[View::Latest as usize].offsets_for_times(list, REQUEST_TIMEOUT);
         self.ask("find offsets by time", places, rdkafka::Offset::Offset(time), request, |it| Ok(offset_of(it)))
+    }
+
+    pub(super) fn serve(&self) {
+        self.consumers.iter().for_each(|consumer| serve(consumer));
     }
 
     /// Sends a list of the places, and reads the reply for each one.
@@ -54,7 +64,7 @@ impl Inquiry {
         read: impl Fn(&Element<'_>) -> KafkaResult<T>,
     ) -> Result<Vec<T>, Interrupted> {
         self.patience.until_done(doing, || {
-            serve(&self.consumer);
+            self.serve();
             let mut list = TopicPartitionList::with_capacity(places.len());
             places.iter().try_for_each(|&(topic, partition)| {
                 list.add_partition_offset(self.plan.name(topic), partition.0, offset)
@@ -73,12 +83,4 @@ impl Inquiry {
 
 fn offset_of(element: &Element<'_>) -> Option<Offset> {
     element.offset().to_raw().filter(|&offset| offset >= 0).map(Offset)
-}
-
-/// Lets a consumer log, and refresh its credentials. No record comes this way.
-pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
-    // A poll handles one event, and does not say whether it did.
-    for _ in 0..16 {
-        _ = consumer.poll(Duration::ZERO);
-    }
 }

@@ -1,13 +1,14 @@
 //! What every client's context does: sends its messages to `tracing`, remembers its last complaint, and
 //! gives it the OAuth token.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
@@ -20,6 +21,7 @@ const QUIET: Duration = Duration::from_secs(10);
 pub(super) struct Logger {
     complaints: Mutex<Complaints>,
     tokens: Option<Arc<Tokens>>,
+    messages: AtomicU64,
 }
 
 #[derive(Default)]
@@ -30,7 +32,7 @@ struct Complaints {
 
 impl Logger {
     pub(super) fn new(tokens: Option<Arc<Tokens>>) -> Self {
-        Self { complaints: Mutex::default(), tokens }
+        Self { complaints: Mutex::default(), tokens, messages: AtomicU64::new(0) }
     }
 
     pub(super) fn last_complaint(&self) -> String {
@@ -46,6 +48,7 @@ impl ClientContext for Logger {
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.messages.fetch_add(1, Relaxed);
         // `CONFWARN` is about a consumer's property given to a producer, and `FAIL` comes as an error too.
         if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL") {
             tracing::warn!(target: "librdkafka", facility, "{message}");
@@ -55,6 +58,7 @@ impl ClientContext for Logger {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
+        self.messages.fetch_add(1, Relaxed);
         if !matches!(
             error.rdkafka_error_code(),
             Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
@@ -70,6 +74,16 @@ impl ClientContext for Logger {
 }
 
 impl ConsumerContext for Logger {}
+
+/// Lets a consumer log, and refresh its credentials. No record comes this way. With no broker it queues
+/// complaints all the time, which would fill the memory.
+pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
+    // A poll handles one event, and does not say whether it did.
+    let (messages, mut before) = (&consumer.context().messages, None);
+    while before.replace(messages.load(Relaxed)) != before {
+        (0..4).for_each(|_| _ = consumer.poll(Duration::ZERO));
+    }
+}
 
 impl ProducerContext for Logger {
     type DeliveryOpaque = ();

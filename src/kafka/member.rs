@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients};
 use super::logger::{Logger, logs_through_logger};
 use super::native::{Described, describe_topics, member_id};
-use super::patience::{Cancel, REQUEST_TIMEOUT, hopeless};
+use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
 use super::{Inbox, Mail, lock};
 use crate::config::GroupProtocol;
@@ -38,7 +38,7 @@ struct Context {
     inputs: Vec<String>,
     tenure: Mutex<Tenure>,
     owes_answer: AtomicBool,
-    linger: Duration,
+    is_classic: bool,
     /// A revoke, and when the engine is to hear of it.
     lingering: Mutex<Option<(Instant, Mail)>>,
 }
@@ -56,7 +56,7 @@ impl ConsumerContext for Context {
         let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let change = match is_assign {
             true => Change::Assign(tasks.len()),
-            false if consumer.assignment_lost() => Change::Lose,
+            false if consumer.assignment_lost() => Change::Lose(tasks.len()),
             false => Change::Revoke(tasks.len()),
         };
         // Held to the end, so that `close` finds a revoke either owed or answered.
@@ -71,10 +71,12 @@ impl ConsumerContext for Context {
             }
             Reaction::PassOn => {
                 tracing::info!(?partitions, "handing over");
-                return *lock(&self.lingering) = Some((Instant::now() + self.linger, mail(Event::Revoked(tasks))));
+                let linger = if self.is_classic { LINGER } else { Duration::ZERO };
+                return *lock(&self.lingering) = Some((Instant::now() + linger, mail(Event::Revoked(tasks))));
             }
             Reaction::Lose | Reaction::LoseAndUnsubscribe => {
                 tracing::warn!("the group went on without this instance, which will rejoin");
+                *lock(&self.lingering) = None;
                 self.inbox.send(mail(Event::Lost));
                 if reaction == Reaction::LoseAndUnsubscribe {
                     consumer.unsubscribe();
@@ -121,7 +123,7 @@ impl Member {
             inputs: plan.streams.iter().map(|stream| plan.name(stream.input).to_owned()).collect(),
             tenure: Mutex::default(),
             owes_answer: AtomicBool::new(false),
-            linger: if plan.config.group_protocol == GroupProtocol::Classic { LINGER } else { Duration::ZERO },
+            is_classic: plan.config.group_protocol == GroupProtocol::Classic,
             lingering: Mutex::default(),
         };
         let member = Arc::new(Self(clients::create(&clients.member(), context)?));
@@ -152,6 +154,8 @@ impl Member {
         _ = self.0.assignment();
         let Some(Err(error)) = self.0.poll(Duration::from_millis(100)) else { return };
         let stop = match self.0.client().fatal_error() {
+            // Only here does it mean a twin. A commit gets it too when this member has just rejoined.
+            Some((Code::FencedInstanceId, _)) => Some(Error::Kafka(format!("cannot stay in the group. {TWIN}"))),
             Some((code, reason)) => hopeless("stay in the group", &KafkaError::Global(code))
                 .or_else(|| Some(Error::Kafka(format!("cannot stay in the group: {reason}. Start again.")))),
             None => hopeless("join the group", &error),
@@ -174,22 +178,29 @@ impl Member {
         describe_topics(self.0.client(), topics, REQUEST_TIMEOUT)
     }
 
-    pub(super) fn release(&self) {
-        answer_revoke(&self.0);
+    /// A revoke that came after a loss is not the one that is meant.
+    pub(super) fn release(&self, meant_in: &Membership) {
+        let tenure = lock(&self.0.context().tenure);
+        if tenure.membership == *meant_in {
+            answer_revoke(&self.0);
+        }
     }
 
     /// A static member that merely closes keeps its partitions until its session ends.
     pub(super) fn leave(&self, deadline: Instant) {
         self.close();
-        self.0.unsubscribe();
-        let deadline = deadline.min(Instant::now() + LONGEST_LEAVE);
-        let has_left = || {
-            self.0.subscription().is_ok_and(|topics| topics.count() == 0)
-                && lock(&self.0.context().tenure).partitions == 0
+        let (context, deadline) = (self.0.context(), deadline.min(Instant::now() + LONGEST_LEAVE));
+        let wait_until = |has_happened: &dyn Fn() -> bool| {
+            while !has_happened() && self.0.client().fatal_error().is_none() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
         };
-        while !has_left() && self.0.client().fatal_error().is_none() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-        }
+        wait_until(&|| lock(&context.tenure).has_joined);
+        self.0.unsubscribe();
+        // Under the other protocol the id stays.
+        wait_until(&|| {
+            (!context.is_classic || member_id(self.0.client()).is_empty()) && lock(&context.tenure).partitions == 0
+        });
         // The request to leave follows the answer, and nothing tells when it has gone out.
         std::thread::sleep(Duration::from_millis(100));
     }

@@ -5,6 +5,9 @@ use std::sync::{Arc, Mutex};
 use super::lock;
 use crate::Status;
 
+/// A thread that has been silent for so many ticks is not ready.
+const UNREADY_AGE: u64 = 10;
+
 /// Reads the status of an [`Instance`](crate::Instance), from any thread.
 #[derive(Clone, Debug)]
 pub struct Monitor(Arc<Mutex<Vec<Report>>>);
@@ -43,9 +46,13 @@ impl Monitor {
 
     /// Gives the most ticks for which a running thread has been silent.
     pub(super) fn tick(&self) -> u64 {
-        let mut reports = lock(&self.0);
-        reports.iter_mut().for_each(|report| report.age += 1);
-        reports.iter().filter(|report| !report.has_ended).map(|report| report.age).max().unwrap_or(0)
+        self.change(|reports| {
+            for report in reports {
+                report.age += 1;
+                report.status.ready &= report.age < UNREADY_AGE;
+            }
+        });
+        lock(&self.0).iter().filter(|report| !report.has_ended).map(|report| report.age).max().unwrap_or(0)
     }
 }
 

@@ -51,7 +51,6 @@ pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error>
         | Code::GroupAuthorizationFailed
         | Code::ClusterAuthorizationFailed
         | Code::TransactionalIdAuthorizationFailed => "Grant this application's principal the right to it.",
-        Code::FencedInstanceId => TWIN,
         Code::InvalidTransactionTimeout => "Raise the broker's transaction.max.timeout.ms to 10 s or more.",
         Code::InvalidSessionTimeout => "Set the Kafka property session.timeout.ms to a value that the broker allows.",
         Code::InconsistentGroupProtocol => "Another kind of consumer uses this group: choose another application id.",

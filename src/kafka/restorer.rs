@@ -5,18 +5,17 @@ use std::time::{Duration, Instant};
 
 use super::clients::{self, Clients};
 use super::fetcher::{Fetcher, Reading};
-use super::inquiry::{Inquiry, serve};
+use super::inquiry::{Inquiry, View};
 use super::leases::Leases;
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::takeover::Takeover;
 use super::topics;
-use crate::error::Error;
 use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
 use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, restore};
 use crate::task::Restored;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// The most records read from one partition before the others get their turn.
 const QUANTUM: usize = 4096;
@@ -29,74 +28,65 @@ pub(super) struct Restorer {
 }
 
 impl Restorer {
-    pub(super) fn run(&self, tasks: &[TaskId], facts: &Facts, cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
+    pub(super) fn run(&self, tasks: &[TaskId], cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
         let Self { plan, clients, rocks, leases } = self;
         while !leases.take(tasks) {
             cancel.check()?;
             std::thread::sleep(Duration::from_millis(5));
         }
         let (began, thread) = (Instant::now(), std::thread::current());
+        let patience = Patience { cancel, deadline: None };
+        let facts = topics::prepare(plan, clients, &patience)?;
         let scout = clients::create(&clients.scout(), clients.logger())?;
         let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
         clients::warm_up_consumer(&scout, plan);
-        let patience = Patience { cancel, deadline: None };
-        let [stable, latest] = [fetcher.consumer.clone(), Arc::new(scout)].map(|consumer| Inquiry {
-            plan: plan.clone(),
-            patience: patience.clone(),
-            consumer,
-        });
-        Takeover { clients: clients.clone(), stable: stable.clone(), latest: latest.clone() }.start(tasks, facts);
+        let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
+        Takeover { clients: clients.clone(), inquiry: inquiry.clone() }.start(tasks, &facts);
 
-        let mut cluster = Remote { clients, stable, latest, fetcher, records: 0 };
-        let restored = restore(plan, &mut cluster, &**rocks, tasks, super::driver::now().unix_ms);
+        let mut cluster = Remote { inquiry, fetcher, records: 0 };
+        let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::driver::now().unix_ms);
         if let Ok(restored) = &restored {
             let partitions: Vec<_> = restored.iter().map(|restored| restored.task.partition.0).collect();
             tracing::info!(?partitions, records = cluster.records, took = ?began.elapsed(), "restored");
         }
-        super::discard((cluster.stable, cluster.latest, cluster.fetcher));
+        super::discard(cluster);
         restored
     }
 }
 
 /// Its clients last for one restore, so nothing that they prefetched stays in memory.
-struct Remote<'a> {
-    clients: &'a Clients,
-    stable: Inquiry,
-    latest: Inquiry,
+struct Remote {
+    inquiry: Inquiry,
     /// Names a partition by its span.
     fetcher: Fetcher<usize>,
     records: u64,
 }
 
-impl Cluster for Remote<'_> {
-    fn facts(&mut self) -> Result<Facts, Interrupted> {
-        topics::prepare(&self.latest.plan, self.clients, &self.latest.patience)
-    }
-
+impl Cluster for Remote {
     fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.stable.group_offsets(places)
+        self.inquiry.group_offsets(View::Stable, places)
     }
 
     fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.latest.group_offsets(places)
+        self.inquiry.group_offsets(View::Latest, places)
     }
 
     fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted> {
         let end = if point == Point::Start { rdkafka::Offset::Beginning } else { rdkafka::Offset::End };
         // Asked first, so that a record written between the two requests is not skipped.
-        let ends = self.latest.ends(places, end)?;
+        let ends = self.inquiry.ends(View::Latest, places, end)?;
         let Point::Time(time) = point else { return Ok(ends) };
-        let found = self.latest.offsets_by_time(places, time)?;
+        let found = self.inquiry.offsets_by_time(places, time)?;
         Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
     }
 
     fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted> {
         let unread = spans.iter().enumerate().filter(|(_, span)| !span.left.is_empty());
-        let name = |span: &Span| self.stable.plan.name(span.place.0);
+        let name = |span: &Span| self.inquiry.plan.name(span.place.0);
         self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
         let mut progress = Progress::new(spans, Instant::now());
         while !self.fetcher.readings.is_empty() {
-            self.stable.patience.cancel.check()?;
+            self.inquiry.patience.cancel.check()?;
             for (&index, reading) in &mut self.fetcher.readings {
                 self.records += read_some(reading, &mut spans[index], reader)?;
             }
@@ -125,7 +115,7 @@ impl Cluster for Remote<'_> {
             } else if self.fetcher.readings.values().map(|it| it.queue.is_readable()).reduce(|a, b| a || b)
                 == Some(false)
             {
-                serve(&self.fetcher.consumer);
+                self.inquiry.serve();
                 std::thread::park_timeout(Duration::from_millis(100));
             }
         }
@@ -134,7 +124,7 @@ impl Cluster for Remote<'_> {
 }
 
 /// Gives the number of records.
-fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) -> Result<u64, Error> {
+fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) -> Result<u64, Interrupted> {
     let mut records = 0;
     while records < QUANTUM && !span.left.is_empty() {
         span.left.start = match reading.queue.next() {
@@ -150,7 +140,8 @@ fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) ->
         };
     }
     match reading.check()? {
-        Some(_) => Err(Error::Kafka(format!("{reading} was cut while it was being restored. Start again."))),
+        // As when retention takes a segment. The next restore finds what is there now, and judges it.
+        Some(_) => Err(Interrupted::Cancelled),
         None => Ok(records as u64),
     }
 }

@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use super::clients::{self, Clients};
 use super::driver::{Driver, Prepared};
 use super::leases::Leases;
-use super::logger::Logger;
+use super::logger::{Logger, serve};
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::state_dir::StateDir;
@@ -140,7 +140,7 @@ fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result
     let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
         sign_in(scout.client());
         let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
-        while metadata.is_err() && scout.poll(Duration::from_millis(5)).is_some() {}
+        serve(&scout);
         metadata.map(drop)
     });
     let complaint = scout.context().last_complaint();

@@ -12,7 +12,7 @@ use rdkafka::producer::{Producer, ThreadedProducer};
 use super::clients::{self, Clients, TRANSACTION_TIMEOUT};
 use super::committer::WRITER_HEADER;
 use super::fetcher::Fetcher;
-use super::inquiry::Inquiry;
+use super::inquiry::{Inquiry, View};
 use super::patience::REQUEST_TIMEOUT;
 use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
@@ -23,20 +23,18 @@ use crate::topology::{Facts, Plan, Role};
 /// The markers of a transaction that has ended are written well within this.
 const GRACE: Duration = Duration::from_millis(200);
 
+/// A transaction that names no writer may be another program's, and the guess a healthy former owner.
+const GRACE_FOR_A_GUESS: Duration = Duration::from_secs(1);
+
 pub(super) struct Takeover {
     pub(super) clients: Arc<Clients>,
-    /// `read_committed`.
-    pub(super) stable: Inquiry,
-    /// `read_uncommitted`.
-    pub(super) latest: Inquiry,
+    pub(super) inquiry: Inquiry,
 }
 
 impl Takeover {
     /// Runs beside the restore.
     pub(super) fn start(mut self, tasks: &[TaskId], facts: &Facts) {
-        for inquiry in [&mut self.stable, &mut self.latest] {
-            inquiry.patience.deadline = Some(Instant::now() + TRANSACTION_TIMEOUT);
-        }
+        self.inquiry.patience.deadline = Some(Instant::now() + TRANSACTION_TIMEOUT);
         let (tasks, facts) = (tasks.to_vec(), facts.clone());
         _ = super::spawn("takeover", move || {
             if let Err(Interrupted::Failed(error)) = self.run(&tasks, &facts) {
@@ -46,18 +44,19 @@ impl Takeover {
     }
 
     fn run(&self, tasks: &[TaskId], facts: &Facts) -> Result<(), Interrupted> {
-        let plan = &self.stable.plan;
+        let plan = &self.inquiry.plan;
         let inputs: Vec<_> = tasks.iter().map(|task| (plan.streams[task.stream].input, task.partition)).collect();
         // At once, since this instance will soon be the last committer itself.
-        let committed = self.latest.group_offsets(&inputs)?;
+        let committed = self.inquiry.group_offsets(View::Latest, &inputs)?;
         let written: Vec<_> = tasks.iter().map(|&task| written_by(plan, facts, task)).collect();
         let places = Vec::from_iter(written.iter().flatten().copied().collect::<BTreeSet<_>>());
-        let ends = self.latest.ends(&places, rdkafka::Offset::End)?;
+        let ends = self.inquiry.ends(View::Latest, &places, rdkafka::Offset::End)?;
         let mut seen = BTreeSet::from([self.clients.identity.clone()]);
+        let began = Instant::now();
         // Several owners may have died in turn.
         loop {
             std::thread::sleep(GRACE);
-            let stable = places.iter().zip(self.stable.ends(&places, rdkafka::Offset::End)?).zip(&ends);
+            let stable = places.iter().zip(self.inquiry.ends(View::Stable, &places, rdkafka::Offset::End)?).zip(&ends);
             let open: BTreeMap<_, _> = stable.filter(|((_, stable), end)| stable < end).map(|(open, _)| open).collect();
             let (mut signed, mut writers) = (Vec::new(), Vec::new());
             for ((task, written), committed) in tasks.iter().zip(&written).zip(&committed) {
@@ -69,10 +68,14 @@ impl Takeover {
                     writers.extend(committed.as_ref().and_then(|it| Stamp::writer(&it.metadata)).map(str::to_owned));
                 }
             }
+            let waits_to_guess = !writers.is_empty() && began.elapsed() < GRACE_FOR_A_GUESS;
+            if waits_to_guess {
+                writers.clear();
+            }
             writers.extend(self.writers_at(signed)?);
             // Whoever can write to these topics must not be able to have another application fenced.
             writers.retain(|writer| self.clients.is_of_this_application(writer) && seen.insert(writer.clone()));
-            if writers.is_empty() {
+            if writers.is_empty() && !waits_to_guess {
                 return Ok(());
             }
             std::thread::scope(|scope| {
@@ -86,7 +89,7 @@ impl Takeover {
         if records.is_empty() {
             return Ok(Vec::new());
         }
-        let (plan, mut writers) = (&self.stable.plan, Vec::new());
+        let (plan, mut writers) = (&self.inquiry.plan, Vec::new());
         let mut fetcher = Fetcher::new(plan, &self.clients.scout(), self.clients.logger(), || ())?;
         fetcher.start(records.into_iter().map(|(place, offset)| (place, plan.name(place.0), place.1, offset)))?;
         let deadline = Instant::now() + REQUEST_TIMEOUT;
@@ -107,13 +110,13 @@ impl Takeover {
         tracing::info!(writer, "ending a transaction that a former owner left open");
         let made = clients::create(&self.clients.transactional(writer, 1), self.clients.logger());
         let Ok::<ThreadedProducer<_>, _>(producer) = made else { return };
-        let fenced = clients::warm_up(producer.client(), &self.stable.plan)
+        let fenced = clients::warm_up(producer.client(), &self.inquiry.plan)
             .and_then(|()| producer.init_transactions(TRANSACTION_TIMEOUT));
         fenced.unwrap_or_else(|error| tracing::warn!(writer, %error, "cannot end it, so it is left to time out"));
     }
 }
 
-/// The partitions that only the task's owner writes to in transactions.
+/// The partitions that the task's owner is sure to have written to, if to any.
 fn written_by(plan: &Plan, facts: &Facts, task: TaskId) -> Vec<Place> {
     let stream = &plan.streams[task.stream];
     let is_its_own = |&(role, topic): &(Role, _)| match role {

@@ -13,7 +13,8 @@ pub(super) struct Membership {
 pub(super) enum Change {
     Assign(usize),
     Revoke(usize),
-    Lose,
+    /// Only some, if one of several inputs is gone.
+    Lose(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,11 +55,10 @@ impl Tenure {
         self.has_joined = true;
         self.partitions = match change {
             Change::Assign(count) => self.partitions + count,
-            Change::Revoke(count) => self.partitions.saturating_sub(count),
-            Change::Lose => 0,
+            Change::Revoke(count) | Change::Lose(count) => self.partitions.saturating_sub(count),
         };
         match self.phase {
-            Phase::Member if was_evicted || matches!(change, Change::Lose) => {
+            Phase::Member if was_evicted || matches!(change, Change::Lose(_)) => {
                 self.membership.losses += 1;
                 if self.partitions == 0 {
                     return Reaction::Lose;
@@ -100,8 +100,13 @@ mod tests {
     }
 
     #[test]
+    fn what_is_left_after_a_partial_loss_is_given_up_too() {
+        assert_eq!(reactions(&[(Assign(4), "a"), (Lose(2), "a")]).0[1], Reaction::LoseAndUnsubscribe);
+    }
+
+    #[test]
     fn a_loss_counts_even_where_the_id_stays_and_a_new_id_with_no_claim_is_none() {
-        let changes = [(Assign(2), "a"), (Lose, "a"), (Assign(0), "a"), (Assign(2), "b")];
+        let changes = [(Assign(2), "a"), (Lose(2), "a"), (Assign(0), "a"), (Assign(2), "b")];
         assert_eq!(
             reactions(&changes),
             (vec![Reaction::PassOn, Reaction::Lose, Reaction::PassOn, Reaction::PassOn], 1)

@@ -1,8 +1,10 @@
 //! Keeps a fresh OAuth token at hand, so that no client's thread ever waits for the program's hook.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 
@@ -54,8 +56,9 @@ impl Tokens {
 }
 
 async fn fetch(oauth: &OAuth, timeout: Duration) -> Result<OAuthToken, String> {
-    let token =
-        tokio::time::timeout(timeout, oauth.0()).await.map_err(|_| format!("none came within {timeout:?}"))??;
+    let fetching = AssertUnwindSafe(async { oauth.0().await }).catch_unwind();
+    let fetched = tokio::time::timeout(timeout, fetching).await.map_err(|_| format!("none came within {timeout:?}"))?;
+    let token = fetched.map_err(|_| "the hook panicked; standard error says where")??;
     if token.value.is_empty() || !token.value.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err("it is empty, or holds white space or other characters that no token has".into());
     }

@@ -8,7 +8,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::clients::{self, Clients};
 use super::logger::Logger;
-use super::native::{Description, describe_topics};
+use super::native::{Description, describe_topics, drop_events};
 use super::patience::{Patience, REQUEST_TIMEOUT};
 use super::tokens::sign_in;
 use crate::error::{Error, require};
@@ -92,11 +92,16 @@ impl Admin<'_> {
         Ok(Facts(topics.iter().map(Topic::facts).collect()))
     }
 
+    fn serve(&self) {
+        drop_events(self.client.inner());
+        sign_in(self.client.inner());
+    }
+
     /// A topic is not usable when its creation returns, so this waits for those that are `expected`.
     fn look(&self, expected: &[TopicId]) -> Result<Vec<Option<Topic>>, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
         self.patience.until_done(&doing, || {
-            sign_in(self.client.inner());
+            self.serve();
             let mut topics: Vec<_> = self.plan.topics.iter().map(|_| None).collect();
             for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {
                 let Some(topic) = self.plan.find(&name) else { continue };
@@ -132,7 +137,10 @@ impl Admin<'_> {
     }
 
     fn create(&self, stream: &StreamPlan, input: &Topic, missing: &[(Role, TopicId)]) -> Result<(), Interrupted> {
-        let metadata = || self.client.inner().fetch_metadata(Some(self.plan.name(stream.input)), REQUEST_TIMEOUT);
+        let metadata = || {
+            self.serve();
+            self.client.inner().fetch_metadata(Some(self.plan.name(stream.input)), REQUEST_TIMEOUT)
+        };
         let replicas = self.patience.until_done("count the brokers", metadata)?.brokers().len().clamp(1, 3) as i32;
         let partitions = input.description.partitions;
         let settings: Vec<_> = missing.iter().map(|&(role, _)| settings_for(role, stream, input, replicas)).collect();
@@ -144,8 +152,10 @@ impl Admin<'_> {
             settings.iter().fold(topic, |topic, (setting, value)| topic.set(setting, value))
         });
         let requests: Vec<_> = requests.collect();
-        let results =
-            self.patience.until_done("create topics", || block_on(self.client.create_topics(&requests, &options())))?;
+        let results = self.patience.until_done("create topics", || {
+            self.serve();
+            block_on(self.client.create_topics(&requests, &options()))
+        })?;
         for (result, (name, settings)) in results.into_iter().zip(&wanted) {
             match result {
                 Ok(_) => tracing::info!(topic = name, partitions, replicas, "created a topic"),

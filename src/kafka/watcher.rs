@@ -1,8 +1,10 @@
-//! Notices a topic that is made again or grows under a running instance. librdkafka would go on
-//! reading it at the old offsets.
+//! Notices a topic that is deleted, is made again or grows under a running instance. librdkafka would wait
+//! for it in silence, or go on reading it at the old offsets.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Inbox;
 use super::member::Member;
@@ -22,6 +24,7 @@ pub(super) fn start(
 ) -> Result<(), Error> {
     let mut known: Vec<_> = facts.0.iter().map(|topic| (topic.id, topic.partitions)).collect();
     let mut next_look = Instant::now() + INTERVAL;
+    let mut misses = vec![0; known.len()];
     let watch = move || {
         while !quit.is_cancelled() {
             std::thread::sleep(Duration::from_millis(250));
@@ -30,7 +33,16 @@ pub(super) fn start(
             }
             next_look = Instant::now() + INTERVAL;
             for (name, described) in member.describe(&plan.topics).unwrap_or_default() {
-                let (Some(topic), Ok(now)) = (plan.find(&name), described) else { continue };
+                let Some(topic) = plan.find(&name) else { continue };
+                // Not at the first miss: a broker that has just started may not know the topic yet.
+                misses[topic.0] =
+                    if matches!(described, Err(Code::UnknownTopicOrPartition)) { misses[topic.0] + 1 } else { 0 };
+                if misses[topic.0] == 3 && plan.streams.iter().any(|stream| stream.input == topic) {
+                    inbox.fail(Error::Unsafe(format!(
+                        "the input topic {name} was deleted. Create it, and start under a new application id."
+                    )));
+                }
+                let Ok(now) = described else { continue };
                 if std::mem::replace(&mut known[topic.0], (now.id, now.partitions)) != known[topic.0] {
                     tracing::warn!(topic = name, "a topic was made again or has grown; checking what that means");
                     inbox.report(Event::Doubt);

@@ -43,7 +43,7 @@ pub(crate) enum Point {
 
 #[derive(Debug)]
 pub(crate) enum Interrupted {
-    /// The tasks are no longer wanted, or no longer this instance's.
+    /// The tasks are no longer wanted, or what was read of them is out of date.
     Cancelled,
     Failed(Error),
 }
@@ -82,8 +82,6 @@ pub(crate) type Reader<'a> = dyn FnMut(&Span, Record<'_>) -> Result<(), Error> +
 /// What a restore asks of Kafka. Each call returns only once it has its answer, in the order of
 /// the places.
 pub(crate) trait Cluster {
-    fn facts(&mut self) -> Result<Facts, Interrupted>;
-
     /// Waits until no open transaction could change them.
     fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted>;
 
@@ -101,10 +99,10 @@ pub(crate) fn restore(
     plan: &Plan,
     cluster: &mut dyn Cluster,
     storage: &dyn Storage,
+    facts: Facts,
     tasks: &[TaskId],
     unix_ms: i64,
 ) -> Result<Vec<Restored>, Interrupted> {
-    let facts = cluster.facts()?;
     let places = |topics: fn(&crate::topology::StreamPlan) -> Vec<TopicId>| -> Vec<Place> {
         let of_task =
             |task: &TaskId| topics(&plan.streams[task.stream]).into_iter().zip(std::iter::repeat(task.partition));

@@ -50,12 +50,10 @@ pub(super) enum Chance {
 #[cfg_attr(not(test), expect(dead_code))]
 pub(super) enum Sight<'a> {
     Called(&'a Subject),
-    /// It gave the call up, or was told of an error.
+    CallCancelled(&'a Subject),
     CallFailed(&'a Subject),
     Journalled,
     Committed(&'a Batch),
-    /// It has been told so.
-    CommitFailed,
     WroteToDisk,
     /// It gave these tasks back, or stopped gracefully with them.
     Released(&'a [TaskId]),

@@ -1,8 +1,8 @@
 //! A cluster that one test has to itself, to set up as it likes and to kill.
 
+use std::fs::File;
 use std::net::TcpListener;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 use umavez_demo::kafka::Cluster;
@@ -14,15 +14,15 @@ pub(crate) struct Brokers {
     pub(crate) port: u16,
     /// For the test's own files, such as keys.
     pub(crate) dir: TempDir,
-    /// Each broker is a JVM, so one such cluster runs at a time.
-    _turn: MutexGuard<'static, ()>,
+    /// Each broker is a JVM, so one such cluster runs on a machine at a time.
+    _turn: File,
 }
 
 impl Brokers {
     /// Finds ports, and starts nothing.
     pub(crate) fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = File::create(std::env::temp_dir().join("umavez-test-brokers.lock")).unwrap();
+        _turn.lock().unwrap();
         // Below the ports that the system gives to outgoing connections.
         let are_free = |&first: &u16| (first..first + 10).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
         Self { port: (29500..30500).step_by(10).find(are_free).unwrap(), dir: TempDir::new().unwrap(), _turn }
@@ -48,7 +48,7 @@ impl Brokers {
 
     fn script(&self) -> Command {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/kafka"));
-        script.env("KAFKA_PORT", self.port.to_string());
+        script.env("KAFKA_PORT", self.port.to_string()).env("KAFKA_OWNER", std::process::id().to_string());
         script
     }
 }

@@ -1,10 +1,10 @@
 //! Instances of `antifraude` or of the `count` example as real processes, with their traffic and its audit.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use umavez_demo::audit::{Evidence, Report, audit};
+use umavez_demo::audit::{Evidence, Report, audit, event_id};
 use umavez_demo::kafka::{Cluster, Reader, Row, Sender};
 use umavez_demo::process::Service;
 use umavez_demo::provider::{Behaviour, Provider};
@@ -109,11 +109,10 @@ impl Fleet {
         wait_for("its place in the group", || starts(self) > before);
     }
 
-    /// Starts every instance, and waits until each has had partitions of its own.
+    /// Starts every instance, and waits until each is in the group.
     pub(crate) fn start_all(&mut self) {
         for instance in 0..self.instances.len() {
-            self.start(instance);
-            self.await_log(instance, "restored");
+            self.restart(instance);
         }
     }
 
@@ -157,6 +156,9 @@ impl Fleet {
             assert_counts(&input, &self.app.read(&self.app.output, input.len()));
             return Report::default();
         }
+        // The markers of the last transaction may follow its offsets.
+        let events = input.iter().filter_map(event_id).collect::<HashSet<_>>().len();
+        self.await_outputs(generations * events);
         let report = audit(&Evidence {
             input: &input,
             output: self.output.rows().unwrap(),

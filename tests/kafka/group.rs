@@ -19,6 +19,12 @@ fn await_shares<const N: usize>(instances: [&Instance; N], shares: [usize; N]) {
     wait_for("the partitions to be shared out", || instances.map(share) == shares.map(Some));
 }
 
+/// Over all its starts.
+fn restored_records(fleet: &Fleet, instance: usize) -> usize {
+    let log = fleet.instances[instance].log();
+    log.split(" records=").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+}
+
 fn join_and_leave_under_a_backlog(protocol: &str, threads: &str) {
     let mut fleet = Fleet::new(Job::Antifraude, 2);
     for instance in &mut fleet.instances {
@@ -60,21 +66,22 @@ fn paid_once_the_same_with_two_threads_each() {
 fn no_waiting_partitions_that_stay_go_on_while_a_handover_waits_for_its_calls() {
     let (app, calls) = (App::new(2), Calls::default());
     let first = app.start(app.calling(&calls));
-    (0..2).for_each(|partition| app.send_to(partition, "slow", "wait 15000"));
+    (0..2).for_each(|partition| app.send_to(partition, "slow", "held"));
     wait_for("both calls", || calls.total() == 2);
     let second = app.start_another(app.calling(&calls));
-    let mut sent = 0;
-    // One of each pair goes to the partition that is being handed over, where nothing is admitted.
-    wait_for("five pairs of which one is decided", || {
-        (0..2).for_each(|partition| app.send_to(partition, "quick", &format!("{sent} {partition}")));
-        sent += 1;
-        let written = app.read(&app.output, sent).len();
-        2 * sent - written >= 5
-    });
-    assert!(!values(&app.read(&app.output, 0)).contains(&"wait 15000"));
+    let mut pairs = 0;
+    // One of each pair goes to the partition that is being handed over, which admits nothing once that begins.
+    let mut send_a_pair = || {
+        let before = app.read(&app.output, 0).len();
+        pairs += 1;
+        (0..2).for_each(|partition| app.send_to(partition, "quick", &format!("{pairs} {partition}")));
+        2 * pairs - app.read(&app.output, before + 1).len()
+    };
+    wait_for("ten to be left waiting while as many are decided", || send_a_pair() >= 10);
+    calls.release();
     await_shares([&first, &second], [1, 1]);
     app.await_no_lag();
-    assert_eq!((app.read(&app.output, 2 + 2 * sent).len(), calls.total()), (2 + 2 * sent, 2 + 2 * sent));
+    assert_eq!((app.read(&app.output, 2 + 2 * pairs).len(), calls.total()), (2 + 2 * pairs, 2 + 2 * pairs));
     assert_eq!(first.status().recoveries, 0);
     [first, second].into_iter().for_each(stop);
 }
@@ -123,10 +130,7 @@ fn once_a_partition_that_comes_back_catches_up_on_its_local_state() {
     fleet.send(200);
     fleet.finish(1, 0);
 
-    let restored = |instance: usize| -> usize {
-        let log = fleet.instances[instance].log();
-        log.split(" records=").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).sum()
-    };
+    let restored = |instance| restored_records(&fleet, instance);
     assert!((1..500).contains(&restored(0)) && restored(1) > 2000, "{} and {}", restored(0), restored(1));
 }
 
@@ -150,10 +154,15 @@ fn threads_share_the_partitions_and_one_status() {
 }
 
 #[test]
-fn a_restart_on_the_same_disk_causes_no_rebalance() {
+fn local_state_a_restart_after_a_kill_causes_no_rebalance_and_only_catches_up() {
     let mut fleet = Fleet::new(Job::Count, 2);
     let bystander = fleet.proxy(1);
-    fleet.start_all();
+    fleet.start(0);
+    fleet.send(20_000);
+    fleet.await_all();
+    // The handover saves its state.
+    fleet.start(1);
+    fleet.await_log(1, "restored");
     fleet.send(100);
     fleet.await_all();
     let joins = bystander.requests(Api::JoinGroup);
@@ -163,12 +172,13 @@ fn a_restart_on_the_same_disk_causes_no_rebalance() {
     std::thread::sleep(Duration::from_secs(1));
     assert_eq!(bystander.requests(Api::JoinGroup), joins);
     fleet.finish(1, 1);
+    assert!(restored_records(&fleet, 0) < 500, "{}", restored_records(&fleet, 0));
 }
 
 fn freeze_past_the_session(protocol: &str) {
     let mut fleet = Fleet::new(Job::Antifraude, 2);
-    // Its answers come while it is frozen, so it wakes to free slots and a queue of questions.
-    let behaviour = Behaviour { latency: Duration::from_secs(6), slow: 0.0, errors: 0.0, ..Behaviour::default() };
+    // Its calls fail while it is frozen, so it wakes to free slots, an empty journal and a queue of questions.
+    let behaviour = Behaviour { latency: Duration::from_secs(6), slow: 0.0, errors: 1.0, ..Behaviour::default() };
     let slow = Provider::start(([127, 0, 0, 1], 0).into(), behaviour).unwrap();
     fleet.instances[0].set("ANTIFRAUDE_PROVIDER_URL", slow.url());
     fleet.instances.iter_mut().for_each(|instance| _ = instance.set("ANTIFRAUDE_GROUP_PROTOCOL", protocol));
@@ -210,7 +220,7 @@ fn one_owner_the_same_under_the_consumer_protocol() {
 fn one_owner_an_instance_evicted_while_it_hands_over_gives_up_all_its_partitions() {
     let (app, calls, proxy) = (App::new(4), Calls::default(), Proxy::start(&CLUSTER));
     let first = app.start_with(app.calling(&calls), |config| config.brokers = proxy.address.clone());
-    (0..4).for_each(|partition| app.send_to(partition, "slow", "wait 6000"));
+    (0..4).for_each(|partition| app.send_to(partition, "slow", "held"));
     wait_for("the calls", || calls.total() == 4);
     let trap = proxy.trap(Api::SyncGroup, Side::Response);
     let second = app.start_another(app.calling(&calls));
@@ -219,6 +229,7 @@ fn one_owner_an_instance_evicted_while_it_hands_over_gives_up_all_its_partitions
     std::thread::sleep(Duration::from_millis(500));
     proxy.set_down(true);
     await_shares([&second], [4]);
+    calls.release();
     let round =
         |name: &str| (0..4).for_each(|partition| app.send_to(partition, "quick", &format!("{name} {partition}")));
     round("meanwhile");
@@ -280,10 +291,29 @@ fn a_stop_in_mid_rebalance_ends_the_process() {
     fleet.send(2000);
     fleet.start(1);
     let held = trap.wait();
-    fleet.instances[0].signal(Signal::TERM).unwrap();
-    fleet.instances[0].wait().unwrap();
+    // A batch in hand cannot commit without the rebalance, and is given up.
+    fleet.instances[0].stop().unwrap();
     held.hang_up();
     fleet.finish(1, 0);
+}
+
+#[test]
+fn an_instance_that_is_stopped_while_it_joins_leaves_no_member_behind() {
+    let app = App::new(2);
+    let start = |dir: &str| {
+        app.start_with(app.counting(), |config| {
+            config.state_dir.push(dir);
+            // Far longer than the test waits.
+            config.kafka.set("session.timeout.ms", "290000");
+        })
+    };
+    let first = start("first");
+    await_shares([&first], [2]);
+    stop(start("second"));
+    (0..2).for_each(|partition| app.send_to(partition, &partition.to_string(), ""));
+    app.read(&app.output, 2);
+    stop(first);
+    app.group().reset_to_earliest().unwrap();
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! A test's own topics, state directory and instances.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
@@ -58,13 +57,20 @@ pub(crate) fn values(rows: &[Row]) -> Vec<&str> {
     rows.iter().map(|row| &*row.value).collect()
 }
 
-/// How often each id was called for.
 #[derive(Clone, Default)]
-pub(crate) struct Calls(Arc<Mutex<HashMap<String, usize>>>);
+pub(crate) struct Calls {
+    total: Arc<AtomicUsize>,
+    is_released: Arc<AtomicBool>,
+}
 
 impl Calls {
     pub(crate) fn total(&self) -> usize {
-        self.0.lock().unwrap().values().sum()
+        self.total.load(Ordering::Relaxed)
+    }
+
+    /// Lets the calls for events that begin with `held` end.
+    pub(crate) fn release(&self) {
+        self.is_released.store(true, Ordering::Relaxed);
     }
 }
 
@@ -157,9 +163,13 @@ impl App {
     pub(crate) fn calling(&self, calls: &Calls) -> Topology {
         let (mut topology, calls) = (Topology::new(), calls.clone());
         let guard = Guard { timeout: PATIENCE, deadline: PATIENCE, ..Guard::default() };
-        let external = topology.external("echo", guard, move |event: String, call: CallContext| {
-            *calls.0.lock().unwrap().entry(call.idempotency_key().to_owned()).or_default() += 1;
+        let external = topology.external("echo", guard, move |event: String, _: CallContext| {
+            calls.total.fetch_add(1, Ordering::Relaxed);
+            let is_released = calls.is_released.clone();
             async move {
+                while event.starts_with("held") && !is_released.load(Ordering::Relaxed) {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
                 assert_ne!(event, "panic");
                 let wait = event.strip_prefix("wait ").map_or(0, |millis| millis.parse().unwrap());
                 tokio::time::sleep(Duration::from_millis(wait)).await;

@@ -1,9 +1,11 @@
 //! Processes that are killed at each step of a commit, and at random.
 
+use std::sync::mpsc::TryRecvError;
 use std::time::Duration;
 
+use umavez_demo::kafka::Sender;
 use umavez_demo::process::Signal;
-use umavez_demo::purchases::Mix;
+use umavez_demo::purchases::{Generator, Mix};
 
 use crate::brokers::Brokers;
 use crate::fleet::*;
@@ -56,22 +58,52 @@ fn once_counts_are_exact_through_a_kill_at_each_step_of_a_commit() {
     kill_at_each_step(Job::Count);
 }
 
+#[test]
+fn paid_once_answers_that_were_never_committed_outlive_the_process_and_its_disk() {
+    let mut fleet = Fleet::new(Job::Antifraude, 1);
+    let proxy = fleet.proxy(0);
+    fleet.start(0);
+    fleet.send(10);
+    fleet.await_all();
+    let trap = proxy.trap(Api::EndTxn, Side::Request);
+    fleet.send(500);
+    let held = trap.wait();
+    // Calls stop by themselves once nothing has been committed for 5 s.
+    std::thread::sleep(Duration::from_secs(8));
+    assert!(fleet.provider.bill().billed > 3 * SLOTS && fleet.outputs() == 10, "{:?}", fleet.provider.bill());
+    fleet.instances[0].kill();
+    held.hang_up();
+    std::fs::remove_dir_all(fleet.state_dir(0).join(&fleet.app.id).join("rocksdb")).unwrap();
+    fleet.start(0);
+    fleet.finish(1, 0);
+}
+
 /// `scripts/chaos` sets these.
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |number| number.parse().expect(name))
 }
 
-fn strike_at_random(job: Job) {
+fn strike_at_random(job: Job, settings: &[(&str, &str)]) {
     let (faults, seed) = (setting("UMAVEZ_CHAOS_FAULTS", 6) as usize, setting("UMAVEZ_CHAOS_SEED", 1));
     let (mut fleet, mut random) = (Fleet::new(job, 3), fastrand::Rng::with_seed(seed));
     let first = random.usize(..6);
+    for instance in &mut fleet.instances {
+        settings.iter().for_each(|(name, value)| _ = instance.set(name, value));
+    }
     fleet.start_all();
+    // From a second source, so that a fault meets a transaction even where work takes no time.
+    let sender = Sender::new(&CLUSTER, &fleet.app.input).unwrap();
+    let (ended, has_ended) = std::sync::mpsc::channel::<()>();
+    let trickle = std::thread::spawn(move || {
+        let mut generator = Generator::new(sender, Mix { seed: 2, ..Mix::default() });
+        generator.send_steadily(400, u64::MAX, || has_ended.try_recv() == Err(TryRecvError::Empty)).unwrap();
+    });
     for fault in first..first + faults {
         let (outputs, victim) = (fleet.outputs(), random.usize(..3));
-        fleet.send(4000);
+        fleet.send(2000);
         fleet.await_outputs(outputs + 1);
         let mut pause = |millis| std::thread::sleep(Duration::from_millis(random.u64(millis)));
-        pause(0..if job == Job::Count { 5 } else { 400 });
+        pause(0..400);
         println!("seed {seed}: fault {} on instance {victim}", fault % 6);
         match fault % 6 {
             0 => {}
@@ -97,17 +129,24 @@ fn strike_at_random(job: Job) {
         }
         fleet.restart(victim);
     }
+    drop(ended);
+    trickle.join().unwrap();
     fleet.finish(1, faults + faults / 6 + 1);
 }
 
 #[test]
 fn once_in_order_and_paid_once_in_a_group_under_chaos() {
-    strike_at_random(Job::Antifraude);
+    strike_at_random(Job::Antifraude, &[]);
+}
+
+#[test]
+fn once_the_same_under_chaos_with_two_threads_each_and_the_consumer_protocol() {
+    strike_at_random(Job::Antifraude, &[("ANTIFRAUDE_THREADS", "2"), ("ANTIFRAUDE_GROUP_PROTOCOL", "consumer")]);
 }
 
 #[test]
 fn once_counts_are_exact_in_a_group_under_chaos() {
-    strike_at_random(Job::Count);
+    strike_at_random(Job::Count, &[]);
 }
 
 /// This broker never times a transaction out, so only the new owner can end it.

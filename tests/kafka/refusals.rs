@@ -6,7 +6,7 @@ use rdkafka::admin::{AdminOptions, NewPartitions};
 use rdkafka::{Offset, TopicPartitionList};
 use umavez::Config;
 use umavez_demo::RUNTIME;
-use umavez_demo::kafka::eventually;
+use umavez_demo::kafka::{Group, eventually};
 use umavez_demo::process::free_address;
 
 use crate::harness::*;
@@ -87,8 +87,13 @@ fn nothing_silent_a_lost_changelog_stops_the_instance() {
         CLUSTER.delete_topics(&app.internal(suffix)).unwrap();
         assert_says(
             &refusal(app.try_start(app.counting())),
-            &[&app.internal(suffix), "has lost what this application stored"],
+            &[&app.internal(suffix), "has lost what this application stored", "--to-offset 1"],
         );
+        // The way on that it gives.
+        app.group().reset_to(&[1]).unwrap();
+        app.send([("b", "")]);
+        app.drain(app.counting());
+        assert_eq!(values(&app.read(&app.output, 2)), ["1", "1"]);
     }
 }
 
@@ -128,7 +133,57 @@ fn nothing_silent_state_from_other_topics_is_rebuilt_not_believed() {
     CLUSTER.delete_topics(&app.id).unwrap();
     CLUSTER.create_topic(&app.input, 1, &[]).unwrap();
     let sender = umavez_demo::kafka::Sender::new(&CLUSTER, &app.input).unwrap();
+    // Another instance first makes the new changelogs longer than the old copy's positions.
+    (0..20).for_each(|key| sender.send(&key.to_string(), "").unwrap());
+    sender.flush().unwrap();
+    let other = app.start_another(app.counting());
+    app.await_no_lag();
+    stop(other);
     sender.send("a", "").and_then(|()| sender.flush()).unwrap();
     app.drain(app.counting());
-    assert_eq!(values(&app.read(&app.output, 1)), ["1"]);
+    assert_eq!(values(&app.read(&app.output, 21)), ["1"; 21]);
+}
+
+#[test]
+fn nothing_silent_a_deleted_input_stops_a_running_instance_even_with_no_partition() {
+    let app = used_app();
+    let owner = app.start(app.counting());
+    wait_for("the owner", || owner.status().ready);
+    let spare = app.start_another(app.counting());
+    wait_for("the spare", || spare.status().ready);
+    CLUSTER.delete_topics(&app.input).unwrap();
+    [owner, spare]
+        .into_iter()
+        .for_each(|instance| assert_says(&refusal(Ok(instance)), &["the input topic", &app.input]));
+}
+
+#[test]
+fn nothing_silent_an_offset_past_the_end_a_foreign_changelog_record_or_a_damaged_identity_is_refused() {
+    let app = used_app();
+    app.group().reset_to(&[50]).unwrap();
+    assert_says(&refusal(app.try_start(app.counting())), &["ends at offset 1", "is at 50", "must be set again"]);
+    app.group().reset_to(&[1]).unwrap();
+
+    Rival::new(&format!("{}-other", app.id)).write(&app.internal("changelog"), b"foreign", b"").commit();
+    assert_says(&refusal(app.try_start(app.counting())), &["did not write", "let nothing else write"]);
+
+    std::fs::write(app.dir.path().join(&app.id).join("instance"), "").unwrap();
+    assert_says(&refusal(app.try_start(app.counting())), &["is damaged", "Delete it"]);
+}
+
+#[test]
+fn nothing_silent_a_replaced_dead_letter_topic_stops_the_instance_and_a_lost_journal_costs_nothing() {
+    let (app, calls) = (App::new(1), Calls::default());
+    app.send([("a", "first")]);
+    app.drain(app.calling(&calls));
+    CLUSTER.delete_topics(&app.internal("journal")).unwrap();
+    app.send([("a", "first"), ("a", "second")]);
+    app.drain(app.calling(&calls));
+    assert_eq!(calls.total(), 2);
+
+    CLUSTER.delete_topics(&app.dlq).unwrap();
+    assert_says(&refusal(app.try_start(app.calling(&calls))), &[&app.dlq, "letters that waited", "--to-offset 0"]);
+    Group::new(&CLUSTER, &app.id, &app.dlq).unwrap().reset_to_earliest().unwrap();
+    app.send([("a", "third")]);
+    app.drain(app.calling(&calls));
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use umavez_demo::process::Signal;
 use umavez_demo::purchases::Mix;
 
 use crate::fleet::*;
@@ -30,7 +31,7 @@ fn no_waiting_partitions_go_on_beside_a_restore_that_stands_still_and_says_so() 
         outputs += 3;
         fleet.await_outputs(outputs);
         std::thread::sleep(Duration::from_millis(500));
-        fleet.instances[0].log().contains("since=10s")
+        fleet.instances[0].log().matches("the restore stands still").count() >= 3
     });
     assert_eq!(fleet.outputs(), outputs);
     assert_says(&fleet.instances[0].log(), &["the restore stands still", "state-changelog[0]@"]);
@@ -54,10 +55,10 @@ fn local_state_a_restore_that_was_stopped_or_killed_half_way_is_not_taken_for_wh
 
     let run_until_stuck = |fleet: &mut Fleet| {
         // The other partitions go first, once this one has read what it can.
-        let others = |fleet: &Fleet| fleet.instances[0].log().matches("restored partitions=[1, 2, 3]").count();
-        let before = others(fleet);
+        let outputs = fleet.outputs();
+        (1..4).for_each(|partition| fleet.app.send_to(partition, &partition.to_string(), ""));
         fleet.start(0);
-        wait_for("the other partitions", || others(fleet) > before);
+        fleet.await_outputs(outputs + 3);
     };
     run_until_stuck(&mut fleet);
     fleet.instances[0].stop().unwrap();
@@ -65,7 +66,8 @@ fn local_state_a_restore_that_was_stopped_or_killed_half_way_is_not_taken_for_wh
     fleet.instances[0].kill();
     rival.commit();
     fleet.start(0);
-    assert_eq!(values(&fleet.app.read(&fleet.app.output, 2)), ["1", "100"]);
+    let output = fleet.app.read(&fleet.app.output, 8);
+    assert_eq!(output.iter().filter(|row| row.key == "a").map(|row| &*row.value).collect::<Vec<_>>(), ["1", "100"]);
 }
 
 #[test]
@@ -130,16 +132,22 @@ fn nothing_silent_a_corrupt_disk_is_rebuilt_and_never_believed() {
 #[test]
 fn nothing_silent_a_full_disk_stops_the_instance_and_loses_nothing() {
     let mut fleet = counted_fleet();
-    std::fs::remove_dir_all(fleet.state_dir(0)).unwrap();
     // No file may pass 64 KiB, and a write that would is refused instead of killing the process.
     let (program, dir) = (count_program(), fleet.app.dir.path().join("0"));
     let arguments = ["-c", r#"trap "" XFSZ; ulimit -f 64; exec "$0""#, program.to_str().unwrap()];
     let mut cramped = count(&fleet.app, Path::new("bash"), &arguments, &dir);
-    fleet.send(5000);
+    // It fills in the save of a stop, and then in the restore that must make up for that.
+    fleet.send(40_000);
+    cramped.start().unwrap();
+    fleet.await_all();
+    cramped.signal(Signal::TERM).unwrap();
+    assert_eq!(cramped.wait().unwrap().code(), Some(1));
     cramped.start().unwrap();
     assert_eq!(cramped.wait().unwrap().code(), Some(1));
-    assert_says(&cramped.log(), &["RocksDB failed", "If the disk is full, free some space"]);
+    assert_eq!(cramped.log().matches("Error: RocksDB failed").count(), 2);
+    assert_says(&cramped.log(), &["If the disk is full, free some space"]);
 
+    fleet.send(5000);
     fleet.start(0);
     fleet.finish(1, 0);
     assert!(fleet.app.read(&format!("{}.{}.dlq", fleet.app.input, fleet.app.id), 0).is_empty());

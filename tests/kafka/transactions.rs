@@ -48,12 +48,17 @@ fn one_owner_a_fenced_producer_commits_nothing_and_paid_once_its_answers_survive
     app.send([("a", "before")]);
     app.read(&app.output, 1);
 
-    Rival::new(&identity(app.dir.path(), &app.id));
-    app.send([("a", "fenced"), ("a", "wait 2000")]);
-    app.await_no_lag();
-    wait_for("the recovery to be counted", || instance.status().recoveries == 1);
+    // After a slow commit the instance renews its producer, which may undo the fence.
+    let mut sent = 1;
+    wait_for("a recovery", || {
+        Rival::new(&identity(app.dir.path(), &app.id));
+        app.send([("a", &*format!("fenced {sent}")), ("a", &*format!("wait {}", 2000 + sent))]);
+        sent += 2;
+        app.await_no_lag();
+        instance.status().recoveries > 0
+    });
     stop(instance);
-    assert_eq!((values(&app.read(&app.output, 3)), calls.total()), (vec!["before", "fenced", "wait 2000"], 3));
+    assert_eq!((app.read(&app.output, sent).len(), calls.total()), (sent, sent));
 }
 
 #[test]

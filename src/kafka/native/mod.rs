@@ -3,7 +3,7 @@
 //! - Reading and writing here cost about 1 µs a record less than the safe calls.
 //! - The safe `flush` sleeps 100 ms whenever a record is in flight.
 //! - The safe headers panic on a name that is not UTF-8.
-//! - No safe call gives a topic's id, or a member's, or sets the OAuth token of a client that nobody polls.
+//! - No safe call gives a topic's id, or a member's, or serves a client that nobody polls.
 
 #![allow(unsafe_code)]
 
@@ -51,6 +51,18 @@ pub(super) fn set_token<C: ClientContext>(client: &Client<C>, token: &OAuthToken
             problem.as_mut_ptr(),
             problem.len(),
         );
+    }
+}
+
+/// An admin client queues its complaints, and has no way to poll for them.
+pub(super) fn drop_events<C: ClientContext>(client: &Client<C>) {
+    // SAFETY: the client is valid, and the handle and each event are ours to destroy.
+    unsafe {
+        let queue = sys::rd_kafka_queue_get_main(client.native_ptr());
+        while let Some(event) = std::ptr::NonNull::new(sys::rd_kafka_queue_poll(queue, 0)) {
+            sys::rd_kafka_event_destroy(event.as_ptr());
+        }
+        sys::rd_kafka_queue_destroy(queue);
     }
 }
 

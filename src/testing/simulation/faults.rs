@@ -27,7 +27,6 @@ const FAULTS: [Fault; 9] = [
     },
     |world, pid| {
         let length = absence(world);
-        world.fate.oracle.purse.note_cut_off(pid);
         world.cut_off(pid, length);
     },
     |world, pid| {

@@ -1,6 +1,6 @@
 //! Watches every step, and panics at the first that breaks an invariant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::job::Shape;
@@ -25,6 +25,8 @@ pub(super) struct Oracle {
     pub(super) purse: Purse,
     pub(super) digest: xxhash_rust::xxh3::Xxh3Default,
     changes: BTreeMap<Partition, BTreeMap<Key, Changes>>,
+    /// The ids that the provider has refused.
+    pub(super) refused: BTreeSet<String>,
     seen: usize,
 }
 
@@ -34,10 +36,10 @@ pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
     match sight {
         Sight::Called(subject) => {
             let is_owner = world.group.owner_of(subject.task) == Some(pid);
-            oracle.purse.note_call(pid, subject.task, &subject.key, is_owner, world.fate.job.slots);
+            oracle.purse.note_call(pid, subject, is_owner, world.fate.job.slots, world.elapsed);
         }
         Sight::CallFailed(subject) => oracle.purse.note_failed(pid, &subject.key),
-        Sight::CommitFailed => oracle.purse.note_warned(pid),
+        Sight::CallCancelled(subject) => oracle.purse.note_cancelled(pid, &subject.key, world.elapsed),
         Sight::Released(tasks) => oracle.purse.note_released(pid, tasks),
         Sight::Journalled => read_news(world, Some(pid)),
         Sight::Committed(batch) => check_commit(world, batch),
@@ -93,6 +95,9 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
             let providers = ["refused", "call-failed", "timeout", "throttled", "unavailable", "breaker-open"];
             assert!(providers.contains(&cause), "nothing silent: a dead letter for {cause}");
             let is_final = record.headers.text("umavez.error.class") == Some("permanent");
+            let is_earned =
+                oracle.refused.contains(text(record.value)) || record.headers.text("umavez.redrives") == Some("5");
+            assert!(!is_final || is_earned, "once: {} is parked for no reason", text(record.value));
             outcomes.note_outcome(text(record.value), generation(record), is_final);
         } else if Some(topic) == stream.journal {
             let is_owner = world.group.owner_of(TaskId { stream: 0, partition: record.partition }) == writer;

@@ -31,6 +31,7 @@ pub(super) struct Seeded {
     /// When the log cleaner first met each tombstone, which is when its retention begins.
     pub(super) tombstones: BTreeMap<(Partition, Offset), Duration>,
     odds: Odds,
+    chances: u64,
 }
 
 struct Odds {
@@ -64,6 +65,7 @@ impl Seeded {
             is_calm: false,
             is_provider_down: false,
             is_halted: false,
+            chances: 0,
             tombstones: BTreeMap::new(),
             odds,
         }
@@ -101,7 +103,10 @@ impl Fate for Seeded {
             _ if !self.goes_wrong(self.odds.call_fault) => answer,
             0 => Reply::hang(),
             1 => return answer.after(Duration::from_millis(1990) + self.up_to_ms(20)),
-            2 => Reply::error(CallError::permanent("refused")),
+            2 => {
+                self.oracle.refused.insert(id.to_owned());
+                Reply::error(CallError::permanent("refused"))
+            }
             3 => Reply::error(CallError::Throttled(Some(self.up_to_ms(500)))),
             4 | 5 => Reply::error(CallError::unavailable("unpaid")),
             _ => Reply::error(CallError::transient("failed")),
@@ -116,6 +121,9 @@ impl Fate for Seeded {
     }
 
     fn happens(&mut self, chance: Chance) -> bool {
+        // Each turn of each process comes by here.
+        self.chances += 1;
+        assert!(self.chances < 2_000_000, "the simulation does not end");
         self.goes_wrong(match chance {
             Chance::Crash => self.odds.crash,
             Chance::JournalFails => self.odds.journal_fault,

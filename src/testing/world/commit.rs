@@ -114,11 +114,6 @@ impl<F: Fate> World<F> {
     }
 
     fn end(&mut self, pid: Pid, end: CommitEnd) {
-        self.later(pid, Hop::Step, move |world| {
-            if matches!(end, CommitEnd::Failed) {
-                F::witness(world, pid, Sight::CommitFailed);
-            }
-            world.tell(pid, Event::CommitEnded(end));
-        });
+        self.later(pid, Hop::Step, move |world| world.tell(pid, Event::CommitEnded(end)));
     }
 }

@@ -161,7 +161,7 @@ impl<F: Fate> World<F> {
                 if !self.fate.happens(Chance::LateResponse) {
                     process.calls.remove(&ticket.id());
                 }
-                F::witness(self, pid, Sight::CallFailed(&ticket.subject));
+                F::witness(self, pid, Sight::CallCancelled(&ticket.subject));
             }
             Effect::Journal(write) => self.later(pid, Hop::Request, move |world| world.journal(pid, &write)),
             Effect::Save(snapshots) => self.later(pid, Hop::Disk, move |world| world.save(pid, &snapshots)),

@@ -1,4 +1,5 @@
 //! Runs the real restore, which blocks. While it waits for an answer, the rest of the world runs.
+//! So restores that overlap end in reverse order: an earlier one waits for a later one.
 
 use std::time::Duration;
 
@@ -10,7 +11,6 @@ use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Reader, Sp
 use crate::testing::cluster::MemoryCluster;
 use crate::testing::fate::{Chance, Fate, Hop, Sight};
 use crate::testing::log::{Cursor, Log};
-use crate::topology::Facts;
 
 impl<F: Fate> World<F> {
     pub(super) fn restore(&mut self, pid: Pid, tasks: &[TaskId]) {
@@ -22,7 +22,8 @@ impl<F: Fate> World<F> {
         }
         let (plan, mount, unix_ms) = (self.plan.clone(), self.processes[&pid].mount.clone(), self.now().unix_ms);
         self.restores += 1;
-        let restored = restore(&plan, &mut Client { world: self, pid }, &*mount, tasks, unix_ms);
+        let facts = self.cluster.facts.clone();
+        let restored = restore(&plan, &mut Client { world: self, pid }, &*mount, facts, tasks, unix_ms);
         self.restores -= 1;
         F::witness(self, pid, Sight::WroteToDisk);
         self.later(pid, Hop::Step, move |world| {
@@ -59,10 +60,6 @@ impl<F: Fate> Client<'_, F> {
 }
 
 impl<F: Fate> Cluster for Client<'_, F> {
-    fn facts(&mut self) -> Result<Facts, Interrupted> {
-        Ok(self.ask(|_| true)?.facts.clone())
-    }
-
     fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
         let cluster = self.ask(|cluster| places.iter().all(|&place| cluster.is_offset_stable(place)))?;
         Ok(places.iter().map(|place| cluster.offsets.get(place).cloned()).collect())

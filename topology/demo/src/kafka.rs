@@ -145,9 +145,14 @@ impl<'a> Group<'a> {
 
     /// As `kafka-consumer-groups.sh --reset-offsets --to-earliest`: it needs the group to be empty.
     pub fn reset_to_earliest(&self) -> anyhow::Result<()> {
+        self.reset_to(&self.cluster.extents(&self.topic)?.into_iter().map(|(start, _)| start).collect::<Vec<_>>())
+    }
+
+    /// The same, to one offset for each partition.
+    pub fn reset_to(&self, offsets: &[i64]) -> anyhow::Result<()> {
         let mut list = TopicPartitionList::new();
-        for (partition, (start, _)) in self.cluster.extents(&self.topic)?.into_iter().enumerate() {
-            list.add_partition_offset(&self.topic, partition as i32, Offset::Offset(start))?;
+        for (partition, &offset) in offsets.iter().enumerate() {
+            list.add_partition_offset(&self.topic, partition as i32, Offset::Offset(offset))?;
         }
         eventually(|| self.consumer.commit(&list, CommitMode::Sync)).context("cannot reset the group's offsets")
     }
