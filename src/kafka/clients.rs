@@ -1,6 +1,6 @@
 //! The settings of each Kafka client. Several of librdkafka's defaults lose data or time.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdkafka::ClientContext;
@@ -8,7 +8,9 @@ use rdkafka::client::Client;
 use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::metadata::Metadata;
 
+use super::lock;
 use super::logger::Logger;
 use super::patience::REQUEST_TIMEOUT;
 use super::tokens::{Tokens, sign_in};
@@ -62,6 +64,9 @@ const RESERVED: [&str; 32] = [
 pub(super) struct Clients {
     config: Config,
     tokens: Option<Arc<Tokens>>,
+    /// The configured addresses and the brokers last heard of. A recovery makes new clients, which must connect
+    /// even if it is the configured broker that died.
+    bootstrap: Arc<Mutex<String>>,
     /// Both the transactional id and the static member id.
     pub(super) identity: String,
 }
@@ -105,7 +110,16 @@ impl Clients {
             config.kafka.0.remove("sasl.mechanisms");
             config.kafka.set("sasl.mechanism", "OAUTHBEARER");
         }
-        Ok(Self { identity: format!("{}-{instance_id}", config.application_id), config, tokens })
+        let bootstrap = Arc::new(Mutex::new(config.brokers.clone()));
+        Ok(Self { identity: format!("{}-{instance_id}", config.application_id), config, tokens, bootstrap })
+    }
+
+    pub(super) fn note_brokers(&self, metadata: &Metadata) {
+        let addresses = metadata.brokers().iter().map(|broker| match broker.host() {
+            ipv6 if ipv6.contains(':') => format!(",[{ipv6}]:{}", broker.port()),
+            host => format!(",{host}:{}", broker.port()),
+        });
+        *lock(&self.bootstrap) = self.config.brokers.clone() + &addresses.collect::<String>();
     }
 
     pub(super) fn of_thread(&self, thread: usize) -> Self {
@@ -127,8 +141,9 @@ impl Clients {
 
     /// The user's properties go over `tuning`, and cannot touch `fixed`.
     fn settings(&self, tuning: Properties<'_>, fixed: &[Properties<'_>]) -> ClientConfig {
+        let bootstrap = lock(&self.bootstrap).clone();
         let common = [
-            ("bootstrap.servers", self.config.brokers.as_str()),
+            ("bootstrap.servers", bootstrap.as_str()),
             ("client.id", &self.config.application_id),
             ("allow.auto.create.topics", "false"),
             ("socket.nagle.disable", "true"),

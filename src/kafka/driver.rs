@@ -71,7 +71,7 @@ impl Driver {
     pub(super) fn new(prepared: Prepared, inbox: &Inbox, runtime: &tokio::runtime::Handle) -> Result<Self, Error> {
         let Prepared { plan, clients, rocks, facts, leases, quit } = prepared;
         let member = Member::join(&plan, &clients, inbox, &quit)?;
-        watcher::start(plan.clone(), &facts, member.clone(), inbox.clone(), quit.clone())?;
+        watcher::start(plan.clone(), &facts, clients.clone(), member.clone(), inbox.clone(), quit.clone())?;
         let patience = Patience { cancel: quit.clone(), deadline: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let woken = inbox.clone();

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, ConsumerGroupMetadata};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients};
@@ -172,6 +173,10 @@ impl Member {
                 && lock(&self.0.context().tenure).membership == *done_in
         };
         self.0.group_metadata().filter(|_| is_current())
+    }
+
+    pub(super) fn metadata(&self, topic: &str) -> KafkaResult<Metadata> {
+        self.0.fetch_metadata(Some(topic), REQUEST_TIMEOUT)
     }
 
     pub(super) fn describe(&self, topics: &[String]) -> KafkaResult<Described> {

@@ -141,7 +141,7 @@ fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result
         sign_in(scout.client());
         let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
         serve(&scout);
-        metadata.map(drop)
+        metadata.map(|metadata| clients.note_brokers(&metadata))
     });
     let complaint = scout.context().last_complaint();
     super::discard(scout);

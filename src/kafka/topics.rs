@@ -1,10 +1,12 @@
 //! Finds the plan's topics, creates those that are missing, and refuses those that are unfit.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::metadata::Metadata;
 
 use super::clients::{self, Clients};
 use super::logger::Logger;
@@ -92,16 +94,18 @@ impl Admin<'_> {
         Ok(Facts(topics.iter().map(Topic::facts).collect()))
     }
 
-    fn serve(&self) {
+    /// Comes before each request. Those go to the broker that the last metadata named, which may have died.
+    fn refresh(&self) -> KafkaResult<Metadata> {
         drop_events(self.client.inner());
         sign_in(self.client.inner());
+        self.client.inner().fetch_metadata(Some(&self.plan.topics[0]), REQUEST_TIMEOUT)
     }
 
     /// A topic is not usable when its creation returns, so this waits for those that are `expected`.
     fn look(&self, expected: &[TopicId]) -> Result<Vec<Option<Topic>>, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
         self.patience.until_done(&doing, || {
-            self.serve();
+            self.refresh()?;
             let mut topics: Vec<_> = self.plan.topics.iter().map(|_| None).collect();
             for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {
                 let Some(topic) = self.plan.find(&name) else { continue };
@@ -126,7 +130,9 @@ impl Admin<'_> {
         if names.is_empty() {
             return Ok(());
         }
-        for (topic, described) in topics.into_iter().zip(block_on(self.client.describe_configs(&names, &options()))?) {
+        for (topic, described) in
+            topics.into_iter().zip(block_on(self.client.describe_configs(&names, &options(REQUEST_TIMEOUT)))?)
+        {
             let entries = described.map_err(KafkaError::AdminOp)?.entries.into_iter();
             topic.settings = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
             if topic.settings.is_empty() {
@@ -137,11 +143,8 @@ impl Admin<'_> {
     }
 
     fn create(&self, stream: &StreamPlan, input: &Topic, missing: &[(Role, TopicId)]) -> Result<(), Interrupted> {
-        let metadata = || {
-            self.serve();
-            self.client.inner().fetch_metadata(Some(self.plan.name(stream.input)), REQUEST_TIMEOUT)
-        };
-        let replicas = self.patience.until_done("count the brokers", metadata)?.brokers().len().clamp(1, 3) as i32;
+        let replicas =
+            self.patience.until_done("count the brokers", || self.refresh())?.brokers().len().clamp(1, 3) as i32;
         let partitions = input.description.partitions;
         let settings: Vec<_> = missing.iter().map(|&(role, _)| settings_for(role, stream, input, replicas)).collect();
         let new_topic =
@@ -153,8 +156,8 @@ impl Admin<'_> {
         });
         let requests: Vec<_> = requests.collect();
         let results = self.patience.until_done("create topics", || {
-            self.serve();
-            block_on(self.client.create_topics(&requests, &options()))
+            self.refresh()?;
+            block_on(self.client.create_topics(&requests, &options(3 * REQUEST_TIMEOUT)))
         })?;
         for (result, (name, settings)) in results.into_iter().zip(&wanted) {
             match result {
@@ -175,8 +178,8 @@ impl Admin<'_> {
     }
 }
 
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT * 3)).operation_timeout(Some(REQUEST_TIMEOUT * 2))
+fn options(timeout: Duration) -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(timeout)).operation_timeout(Some(timeout * 2 / 3))
 }
 
 fn settings_for(role: Role, stream: &StreamPlan, input: &Topic, replicas: i32) -> Vec<(&'static str, String)> {

@@ -1,5 +1,5 @@
 //! Notices a topic that is deleted, is made again or grows under a running instance. librdkafka would wait
-//! for it in silence, or go on reading it at the old offsets.
+//! for it in silence, or go on reading it at the old offsets. It also keeps the list of brokers fresh.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::Inbox;
+use super::clients::Clients;
 use super::member::Member;
 use super::patience::Cancel;
 use crate::engine::Event;
@@ -18,6 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub(super) fn start(
     plan: Arc<Plan>,
     facts: &Facts,
+    clients: Arc<Clients>,
     member: Arc<Member>,
     inbox: Inbox,
     quit: Cancel,
@@ -32,6 +34,7 @@ pub(super) fn start(
                 continue;
             }
             next_look = Instant::now() + INTERVAL;
+            member.metadata(&plan.topics[0]).iter().for_each(|metadata| clients.note_brokers(metadata));
             for (name, described) in member.describe(&plan.topics).unwrap_or_default() {
                 let Some(topic) = plan.find(&name) else { continue };
                 // Not at the first miss: a broker that has just started may not know the topic yet.

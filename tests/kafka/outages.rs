@@ -23,6 +23,9 @@ fn once_and_paid_once_while_three_brokers_die_in_turn_and_then_all_at_once() {
     // A quicker failover than Kafka's 9 s, to keep the test short.
     let cluster = brokers.start(3, "broker.session.timeout.ms=4000\nbroker.heartbeat.interval.ms=500");
     let mut fleet = Fleet::on(cluster, Job::Antifraude, 2, Mix::default());
+    // They know only the first, and must make new clients while it is dead.
+    let first = cluster.brokers.split(',').next().unwrap();
+    fleet.instances.iter_mut().for_each(|instance| _ = instance.set("ANTIFRAUDE_BROKERS", first));
     fleet.start_all();
     let strike = |fleet: &mut Fleet, nodes: &[usize]| {
         let outputs = fleet.outputs();
@@ -36,6 +39,9 @@ fn once_and_paid_once_while_three_brokers_die_in_turn_and_then_all_at_once() {
     };
     for node in 1..=3 {
         strike(&mut fleet, &[node]);
+        if node == 1 {
+            Rival::on(cluster, &identity(&fleet.state_dir(0), &fleet.app.id));
+        }
         fleet.await_all();
         brokers.up(node);
         wait_for("the replicas to catch up", all_in_sync);
