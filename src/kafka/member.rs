@@ -13,7 +13,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients};
 use super::logger::{Logger, logs_through_logger};
-use super::native::{Described, describe_topics, member_id};
+use super::native::{Described, describe_topics, member_epoch, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
 use super::{Inbox, Mail, lock};
@@ -53,7 +53,6 @@ impl ConsumerContext for Context {
             Some(TaskId { stream, partition: Partition(element.partition()) })
         };
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
-        let partitions: Vec<_> = tasks.iter().map(|task| task.partition.0).collect();
         let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let change = match is_assign {
             true => Change::Assign(tasks.len()),
@@ -66,12 +65,9 @@ impl ConsumerContext for Context {
         let mail = |event| Mail::Rebalanced(tenure.membership.clone(), event);
         self.owes_answer.store(!is_assign, SeqCst);
         match reaction {
-            Reaction::PassOn if is_assign => {
-                tracing::info!(?partitions, "assigned");
-                self.inbox.send(mail(Event::Assigned(tasks)));
-            }
+            Reaction::PassOn if is_assign => self.assign(&tenure, tasks),
             Reaction::PassOn => {
-                tracing::info!(?partitions, "handing over");
+                tracing::info!(partitions = ?numbers(&tasks), "handing over");
                 let linger = if self.is_classic { LINGER } else { Duration::ZERO };
                 return *lock(&self.lingering) = Some((Instant::now() + linger, mail(Event::Revoked(tasks))));
             }
@@ -94,6 +90,17 @@ impl ConsumerContext for Context {
             answer_revoke(consumer);
         }
     }
+}
+
+impl Context {
+    fn assign(&self, tenure: &Tenure, tasks: Vec<TaskId>) {
+        tracing::info!(partitions = ?numbers(&tasks), "assigned");
+        self.inbox.send(Mail::Rebalanced(tenure.membership.clone(), Event::Assigned(tasks)));
+    }
+}
+
+fn numbers(tasks: &[TaskId]) -> Vec<i32> {
+    tasks.iter().map(|task| task.partition.0).collect()
 }
 
 fn subscribe(consumer: &BaseConsumer<Context>) -> Result<(), Error> {
@@ -135,7 +142,9 @@ impl Member {
             let mut next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
             while !quit.is_cancelled() {
                 polled.poll();
-                if next_complaint <= Instant::now() && !lock(&polled.0.context().tenure).has_joined {
+                if lock(&polled.0.context().tenure).has_joined {
+                    next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
+                } else if next_complaint <= Instant::now() {
                     next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
                     tracing::warn!(
                         "not in the group yet: its coordinator is down, it waits for another member, or the group \
@@ -151,8 +160,11 @@ impl Member {
         if let Some((_, revoke)) = lock(&self.0.context().lingering).take_if(|(due, _)| *due <= Instant::now()) {
             self.0.context().inbox.send(revoke);
         }
-        // librdkafka sends a heartbeat only when its thread wakes, which on its own may take a second.
-        _ = self.0.assignment();
+        // Asking also wakes librdkafka's thread, which on its own may sleep for a second with a heartbeat due.
+        let is_in_group = member_epoch(self.0.client()) > 0;
+        if is_in_group && !self.0.context().is_classic {
+            self.note_joined();
+        }
         let Some(Err(error)) = self.0.poll(Duration::from_millis(100)) else { return };
         let stop = match self.0.client().fatal_error() {
             // Only here does it mean a twin. A commit gets it too when this member has just rejoined.
@@ -162,6 +174,15 @@ impl Member {
             None => hopeless("join the group", &error),
         };
         stop.into_iter().for_each(|error| self.0.context().inbox.fail(error));
+    }
+
+    /// Under KIP-848 nothing tells a member that it has joined, unless it is given a partition.
+    fn note_joined(&self) {
+        let context = self.0.context();
+        let mut tenure = lock(&context.tenure);
+        if !tenure.has_joined && tenure.handle(Change::Assign(0), member_id(self.0.client())) == Reaction::PassOn {
+            context.assign(&tenure, Vec::new());
+        }
     }
 
     /// What lets the broker refuse a former owner's commit. `None` once the partitions are lost.

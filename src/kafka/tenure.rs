@@ -43,6 +43,7 @@ pub(super) struct Tenure {
     pub(super) membership: Membership,
     /// As librdkafka sees it.
     pub(super) partitions: usize,
+    /// Since its last loss.
     pub(super) has_joined: bool,
     phase: Phase,
 }
@@ -52,7 +53,7 @@ impl Tenure {
     pub(super) fn handle(&mut self, change: Change, id: String) -> Reaction {
         let was_evicted = self.partitions > 0 && id != self.membership.id;
         self.membership.id = id;
-        self.has_joined = true;
+        self.has_joined |= matches!(change, Change::Assign(_)) && self.phase != Phase::Disowning;
         self.partitions = match change {
             Change::Assign(count) => self.partitions + count,
             Change::Revoke(count) | Change::Lose(count) => self.partitions.saturating_sub(count),
@@ -60,6 +61,7 @@ impl Tenure {
         match self.phase {
             Phase::Member if was_evicted || matches!(change, Change::Lose(_)) => {
                 self.membership.losses += 1;
+                self.has_joined = false;
                 if self.partitions == 0 {
                     return Reaction::Lose;
                 }

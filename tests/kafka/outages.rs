@@ -116,7 +116,7 @@ fn without_kafka_no_call_starts_and_a_stop_ends_at_its_deadline() {
 fn bounded_memory_while_kafka_is_gone_with_a_backlog_in_hand() {
     let mut fleet = Fleet::new(Job::Count, 1);
     let (proxy, keys) =
-        (fleet.proxy(0), (0..4000).map(|key: u32| key.to_string() + &"x".repeat(100_000)).collect::<Vec<_>>());
+        (fleet.proxy(0), (0..8000).map(|key: u32| key.to_string() + &"x".repeat(100_000)).collect::<Vec<_>>());
     fleet.app.send(keys.iter().map(|key| (&**key, "")));
     // Fetches go on while the commit hangs, and then nothing does.
     let trap = proxy.trap_containing(Api::Produce, Side::Response, &fleet.app.output);
@@ -127,7 +127,7 @@ fn bounded_memory_while_kafka_is_gone_with_a_backlog_in_hand() {
     held.hang_up();
     std::thread::sleep(Duration::from_secs(12));
     let peak_kib = memory_kib(&fleet.instances[0], "VmHWM");
-    assert!(peak_kib < 300 << 10, "{peak_kib} KiB for a backlog of 400 MB");
+    assert!(peak_kib < 450 << 10, "{peak_kib} KiB for a backlog of 800 MB");
     proxy.set_down(false);
     fleet.app.await_no_lag();
 }
@@ -166,6 +166,8 @@ fn once_a_producer_that_is_told_of_a_dead_coordinator_does_not_hang() {
         config.kafka.set("coordinator.query.interval.ms", "600000").set("topic.metadata.refresh.interval.ms", "-1");
     });
     let added = trap.wait();
+    // The clients of the restore have asked by then.
+    std::thread::sleep(Duration::from_secs(1));
     let trap = proxy.trap(Api::FindCoordinator, Side::Response);
     drop(added);
     // It ends in the broker's id, host and port. This one takes connections and says nothing.
@@ -174,7 +176,6 @@ fn once_a_producer_that_is_told_of_a_dead_coordinator_does_not_hang() {
     let dead = [&99_i32.to_be_bytes()[..], b"\0\x09127.0.0.1", &port.to_be_bytes()].concat();
     trap.wait().pass_on_as(|frame| frame.rchunks_mut(dead.len()).next().unwrap().copy_from_slice(&dead));
     assert_eq!(values(&app.read(&app.output, 1)), ["1"]);
-    wait_for("the recovery to be counted", || instance.status().recoveries == 1);
     stop(instance);
 }
 

@@ -1,5 +1,7 @@
 //! Slow calls, fences, and the offsets that a transaction commits.
 
+use umavez::GroupProtocol;
+
 use crate::harness::*;
 
 #[test]
@@ -63,13 +65,20 @@ fn one_owner_a_fenced_producer_commits_nothing_and_paid_once_its_answers_survive
 
 #[test]
 fn an_instance_with_no_partition_is_ready() {
-    let app = App::new(1);
-    let first = app.start(app.counting());
-    wait_for("the first", || first.status().ready);
-    let second = app.start_another(app.counting());
-    wait_for("the second", || second.status().ready);
-    assert_eq!([&first, &second].map(|instance| instance.status().partitions), [1, 0]);
-    [second, first].into_iter().for_each(stop);
+    for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
+        let app = App::new(1);
+        let start = |dir| {
+            app.start_with(app.counting(), |config| {
+                (config.group_protocol, config.state_dir) = (protocol, app.dir.path().join(dir))
+            })
+        };
+        let first = start("first");
+        wait_for("the first", || first.status().ready);
+        let second = start("second");
+        wait_for("the second", || second.status().ready);
+        assert_eq!([&first, &second].map(|instance| instance.status().partitions), [1, 0]);
+        [second, first].into_iter().for_each(stop);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! - Reading and writing here cost about 1 µs a record less than the safe calls.
 //! - The safe `flush` sleeps 100 ms whenever a record is in flight.
 //! - The safe headers panic on a name that is not UTF-8.
-//! - No safe call gives a topic's id, or a member's, or serves a client that nobody polls.
+//! - No safe call gives a topic's id, or a member's id and epoch, or serves a client that nobody polls.
 
 #![allow(unsafe_code)]
 
@@ -32,6 +32,20 @@ pub(super) fn member_id<C: ClientContext>(client: &Client<C>) -> String {
         let copy = CStr::from_ptr(id).to_string_lossy().into_owned();
         sys::rd_kafka_mem_free(client.native_ptr(), id.cast());
         copy
+    }
+}
+
+/// Positive while the consumer is in its group.
+pub(super) fn member_epoch<C: ClientContext>(client: &Client<C>) -> i32 {
+    // SAFETY: the client is valid, and the metadata, if any, is ours to read and destroy.
+    unsafe {
+        let metadata = sys::rd_kafka_consumer_group_metadata(client.native_ptr());
+        if metadata.is_null() {
+            return 0;
+        }
+        let epoch = sys::rd_kafka_consumer_group_metadata_generation_id(metadata);
+        sys::rd_kafka_consumer_group_metadata_destroy(metadata);
+        epoch
     }
 }
 
