@@ -29,8 +29,8 @@ pub(super) const WRITER_HEADER: &str = "umavez.writer";
 /// Timeouts and takeovers cannot fence a producer this often. A member that is not static has no other sign of a twin.
 const TWIN_FENCES: (usize, Duration) = (5, Duration::from_secs(30));
 
-/// Where the group's coordinator dies, librdkafka may ask for it once more, be given the dead one, and then wait
-/// for ever, whatever its timeout. So offsets are sent from another thread, which can be left behind.
+/// When the group's coordinator dies, librdkafka may give up its search for the new one and then wait for ever,
+/// whatever its timeout. So offsets are sent from another thread, which can be left behind.
 const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Order {

@@ -154,27 +154,25 @@ fn paid_once_work_resumes_after_the_coordinator_disappears_while_offsets_are_sen
     fleet.finish(1, 0);
 }
 
-/// As it is told until the cluster notices the death. librdkafka would wait for that broker for ever.
+/// librdkafka does not search again, and its call would never return.
 #[test]
-fn once_a_producer_that_is_told_of_a_dead_coordinator_does_not_hang() {
+fn once_a_commit_whose_search_for_the_coordinator_fails_does_not_hang() {
     let (app, proxy) = (App::new(1), Proxy::start(&CLUSTER));
     let trap = proxy.trap(Api::AddOffsetsToTxn, Side::Response);
     app.send([("a", "")]);
     let instance = app.start_with(app.counting(), |config| {
         config.brokers = proxy.address.clone();
-        // Nobody else asks for the coordinator meanwhile, and no metadata shows that the broker is made up.
-        config.kafka.set("coordinator.query.interval.ms", "600000").set("topic.metadata.refresh.interval.ms", "-1");
+        // Nobody else asks for the coordinator meanwhile.
+        config.kafka.set("coordinator.query.interval.ms", "600000");
     });
     let added = trap.wait();
     // The clients of the restore have asked by then.
     std::thread::sleep(Duration::from_secs(1));
     let trap = proxy.trap(Api::FindCoordinator, Side::Response);
     drop(added);
-    // It ends in the broker's id, host and port. This one takes connections and says nothing.
-    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = i32::from(silent.local_addr().unwrap().port());
-    let dead = [&99_i32.to_be_bytes()[..], b"\0\x09127.0.0.1", &port.to_be_bytes()].concat();
-    trap.wait().pass_on_as(|frame| frame.rchunks_mut(dead.len()).next().unwrap().copy_from_slice(&dead));
+    // The error code follows the length, the correlation id and the throttle time.
+    const NOT_COORDINATOR: i16 = 16;
+    trap.wait().pass_on_as(|frame| frame[12..14].copy_from_slice(&NOT_COORDINATOR.to_be_bytes()));
     assert_eq!(values(&app.read(&app.output, 1)), ["1"]);
     stop(instance);
 }
