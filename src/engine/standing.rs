@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-/// From the sealing of that transaction. Brokers allow no session under 6 s by default.
+/// From the sealing of that transaction. It is half a session: a call may take as long again to begin.
 pub(crate) const LEASE: Duration = Duration::from_secs(5);
 
 pub(super) struct Standing {

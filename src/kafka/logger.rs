@@ -80,9 +80,13 @@ impl ConsumerContext for Logger {}
 /// complaints all the time, which would fill the memory.
 pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
     // A poll handles one event, and does not say whether it did.
-    let (messages, mut before) = (&consumer.context().messages, None);
-    while before.replace(messages.load(Relaxed)) != before {
+    let messages = || consumer.context().messages.load(Relaxed);
+    for _ in 0..1000 {
+        let before = messages();
         (0..4).for_each(|_| _ = consumer.poll(Duration::ZERO));
+        if messages() == before {
+            return;
+        }
     }
 }
 

@@ -141,7 +141,10 @@ fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) ->
     }
     match reading.check()? {
         // As when retention takes a segment. The next restore finds what is there now, and judges it.
-        Some(_) => Err(Interrupted::Cancelled),
+        Some(_) => {
+            std::thread::sleep(Duration::from_millis(200));
+            Err(Interrupted::Cancelled)
+        }
         None => Ok(records as u64),
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the plan's topics, creates those that are missing, and refuses those that are unfit.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -68,7 +68,13 @@ struct Admin<'a> {
 
 impl Admin<'_> {
     fn prepare(&self) -> Result<Facts, Interrupted> {
-        let mut topics = self.look(&[])?;
+        let mut topics = self.look(&[], self.patience)?;
+        let inputs: Vec<_> = self.plan.streams.iter().map(|stream| stream.input).collect();
+        // A running instance has seen its inputs, and a broker that has just started may not know them yet.
+        if self.patience.deadline.is_none() && inputs.iter().any(|input| topics[input.0].is_none()) {
+            let a_while = Patience { deadline: Some(Instant::now() + 3 * REQUEST_TIMEOUT), ..self.patience.clone() };
+            topics = self.look(&inputs, &a_while).or_else(|_| self.look(&[], self.patience))?;
+        }
         // In order, since one stream's output may be the next one's input.
         for stream in &self.plan.streams {
             let Some(input) = &topics[stream.input.0] else {
@@ -81,7 +87,7 @@ impl Admin<'_> {
             let missing: Vec<_> = stream.topics().filter(|(_, topic)| topics[topic.0].is_none()).collect();
             if !missing.is_empty() {
                 self.create(stream, input, &missing)?;
-                topics = self.look(&stream.topics().map(|(_, topic)| topic).collect::<Vec<_>>())?;
+                topics = self.look(&stream.topics().map(|(_, topic)| topic).collect::<Vec<_>>(), self.patience)?;
             }
         }
         let topics: Vec<_> = topics.into_iter().flatten().collect();
@@ -102,9 +108,9 @@ impl Admin<'_> {
     }
 
     /// A topic is not usable when its creation returns, so this waits for those that are `expected`.
-    fn look(&self, expected: &[TopicId]) -> Result<Vec<Option<Topic>>, Interrupted> {
+    fn look(&self, expected: &[TopicId], patience: &Patience) -> Result<Vec<Option<Topic>>, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
-        self.patience.until_done(&doing, || {
+        patience.until_done(&doing, || {
             self.refresh()?;
             let mut topics: Vec<_> = self.plan.topics.iter().map(|_| None).collect();
             for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {

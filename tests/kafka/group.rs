@@ -25,6 +25,7 @@ fn restored_records(fleet: &Fleet, instance: usize) -> usize {
     log.split(" records=").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap()).sum()
 }
 
+/// Each revoke meets records that were fetched and not admitted, which the audit must not miss.
 fn join_and_leave_under_a_backlog(protocol: &str, threads: &str) {
     let mut fleet = Fleet::new(Job::Antifraude, 2);
     for instance in &mut fleet.instances {

@@ -41,8 +41,8 @@ fn no_waiting_partitions_go_on_beside_a_restore_that_stands_still_and_says_so() 
 }
 
 #[test]
-fn local_state_a_restore_that_was_stopped_or_killed_half_way_is_not_taken_for_whole() {
-    let mut fleet = Fleet::new(Job::Count, 1);
+fn local_state_a_restore_that_was_stopped_killed_or_revoked_half_way_is_not_taken_for_whole() {
+    let mut fleet = Fleet::new(Job::Count, 2);
     fleet.app.send_to(0, "a", "");
     fleet.start(0);
     fleet.await_outputs(1);
@@ -64,9 +64,13 @@ fn local_state_a_restore_that_was_stopped_or_killed_half_way_is_not_taken_for_wh
     fleet.instances[0].stop().unwrap();
     run_until_stuck(&mut fleet);
     fleet.instances[0].kill();
+    run_until_stuck(&mut fleet);
+    fleet.start(1);
+    fleet.await_log(0, "handing over partitions=[0, 1]");
+    fleet.await_log(1, "restored");
+    fleet.instances[1].stop().unwrap();
     rival.commit();
-    fleet.start(0);
-    let output = fleet.app.read(&fleet.app.output, 8);
+    let output = fleet.app.read(&fleet.app.output, 11);
     assert_eq!(output.iter().filter(|row| row.key == "a").map(|row| &*row.value).collect::<Vec<_>>(), ["1", "100"]);
 }
 

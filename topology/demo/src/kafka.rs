@@ -65,7 +65,7 @@ impl Cluster {
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> anyhow::Result<()> {
         let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         let topic = settings.iter().fold(topic, |topic, (setting, value)| topic.set(setting, value));
-        match RUNTIME.block_on(self.admin.create_topics([&topic], &AdminOptions::new()))?.pop() {
+        match eventually(|| RUNTIME.block_on(self.admin.create_topics([&topic], &AdminOptions::new())))?.pop() {
             Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
                 bail!("cannot create {name}: {code}")
             }
