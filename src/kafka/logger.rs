@@ -49,9 +49,11 @@ impl ClientContext for Logger {
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         self.messages.fetch_add(1, Relaxed);
-        // `CONFWARN` is about a consumer's property given to a producer, `FAIL` comes as an error too, and `GETPID`
-        // is each retry of something that is reported if it lasts.
-        if level as i32 <= RDKafkaLogLevel::Warning as i32 && !matches!(facility, "CONFWARN" | "FAIL" | "GETPID") {
+        // `CONFWARN` is about a consumer's property given to a producer, `FAIL` comes as an error too, and the
+        // committer reports what matters of `GETPID` and `TXNERR`: a refusal in a rebalance does not.
+        if level as i32 <= RDKafkaLogLevel::Warning as i32
+            && !matches!(facility, "CONFWARN" | "FAIL" | "GETPID" | "TXNERR")
+        {
             tracing::warn!(target: "librdkafka", facility, "{message}");
         } else {
             tracing::debug!(target: "librdkafka", facility, "{message}");
