@@ -4,10 +4,6 @@ use umavez_demo::kafka::Reader;
 
 use crate::harness::*;
 
-/// How the store `counts` keeps 99 for the key `a`.
-const STORED_KEY: &[u8] = b"\x04\x06counts\x01a";
-const NINETY_NINE: &[u8] = b"\x01\x63";
-
 fn count_once_more(app: &App) -> String {
     app.send([("a", "")]);
     app.drain(app.counting());

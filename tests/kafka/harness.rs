@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use rdkafka::admin::AdminOptions;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{Offset, TopicPartitionList};
 use tempfile::TempDir;
 use umavez::codec::{Ignored, Text};
 use umavez::{CallContext, Config, Error, Guard, Instance, Topology};
@@ -18,6 +20,10 @@ pub(crate) static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let brokers = std::env::var("UMAVEZ_TEST_BROKERS").unwrap_or_else(|_| "127.0.0.1:29092".into());
     Cluster::connect(&brokers).expect("these tests need Kafka: run scripts/test, or scripts/kafka start")
 });
+
+/// How the store `counts` keeps 99 for the key `a`.
+pub(crate) const STORED_KEY: &[u8] = b"\x04\x06counts\x01a";
+pub(crate) const NINETY_NINE: &[u8] = b"\x01\x63";
 
 /// Only a broken test waits this long.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
@@ -189,6 +195,13 @@ impl App {
     pub(crate) fn send_to(&self, partition: i32, key: &str, value: &str) {
         self.sender.send_with(|record| record.partition(partition).key(key).payload(value.as_bytes())).unwrap();
         self.sender.flush().unwrap();
+    }
+
+    /// In partition 0, as retention does.
+    pub(crate) fn delete_input_before(&self, offset: i64) {
+        let mut before = TopicPartitionList::new();
+        before.add_partition_offset(&self.input, 0, Offset::Offset(offset)).unwrap();
+        RUNTIME.block_on(self.cluster.admin.delete_records(&before, &AdminOptions::new())).unwrap();
     }
 
     pub(crate) fn group(&self) -> Group<'static> {

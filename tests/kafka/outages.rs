@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use rdkafka::admin::AdminOptions;
-use rdkafka::{Offset, TopicPartitionList};
-use umavez_demo::RUNTIME;
 use umavez_demo::process::Signal;
 use umavez_demo::purchases::Mix;
 
@@ -201,9 +198,7 @@ fn nothing_silent_input_deleted_under_a_running_instance_stops_it() {
     app.read(&app.output, 1);
     proxy.set_down(true);
     app.send([("a", "lost"), ("a", "lost"), ("a", "kept")]);
-    let mut before = TopicPartitionList::new();
-    before.add_partition_offset(&app.input, 0, Offset::Offset(3)).unwrap();
-    RUNTIME.block_on(CLUSTER.admin.delete_records(&before, &AdminOptions::new())).unwrap();
+    app.delete_input_before(3);
     proxy.set_down(false);
     assert_says(&refusal(Ok(instance)), &["Up to 2 records were deleted before they were processed", "--to-offset 3"]);
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rdkafka::admin::{AdminOptions, NewPartitions};
-use rdkafka::{Offset, TopicPartitionList};
 use umavez::Config;
 use umavez_demo::RUNTIME;
 use umavez_demo::kafka::{Group, eventually};
@@ -70,9 +69,7 @@ fn nothing_silent_a_topic_that_is_unfit_for_its_part_is_refused() {
 fn nothing_silent_input_lost_to_retention_stops_until_the_gap_is_accepted() {
     let app = used_app();
     app.send([("a", "lost"), ("a", "lost"), ("a", "kept")]);
-    let mut before = TopicPartitionList::new();
-    before.add_partition_offset(&app.input, 0, Offset::Offset(3)).unwrap();
-    RUNTIME.block_on(CLUSTER.admin.delete_records(&before, &AdminOptions::new())).unwrap();
+    app.delete_input_before(3);
     assert_says(&refusal(app.try_start(app.counting())), &["now starts at offset 3", "stopped at 1", "--to-offset 3"]);
 
     app.group().reset_to_earliest().unwrap();

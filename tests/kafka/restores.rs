@@ -9,9 +9,6 @@ use umavez_demo::purchases::Mix;
 use crate::fleet::*;
 use crate::harness::*;
 
-/// How the store `counts` keeps 99 for the key `a`.
-const STORED: (&[u8], &[u8]) = (b"\x04\x06counts\x01a", b"\x01\x63");
-
 #[test]
 fn no_waiting_partitions_go_on_beside_a_restore_that_stands_still_and_says_so() {
     let mut fleet = Fleet::new(Job::Count, 1);
@@ -20,7 +17,7 @@ fn no_waiting_partitions_go_on_beside_a_restore_that_stands_still_and_says_so() 
     fleet.await_all();
     fleet.instances[0].stop().unwrap();
     let rival = Rival::new(&format!("{}-rival", fleet.app.id));
-    rival.write(&fleet.app.internal("state-changelog"), STORED.0, STORED.1);
+    rival.write(&fleet.app.internal("state-changelog"), STORED_KEY, NINETY_NINE);
 
     fleet.start(0);
     fleet.app.send_to(0, "stuck", "");
@@ -50,7 +47,7 @@ fn local_state_a_restore_that_was_stopped_killed_or_revoked_half_way_is_not_take
     std::fs::remove_dir_all(fleet.state_dir(0)).unwrap();
     // The restore gets as far as this open transaction, which changes the count that it has just read.
     let rival = Rival::new(&format!("{}-rival", fleet.app.id));
-    rival.write(&fleet.app.internal("state-changelog"), STORED.0, STORED.1);
+    rival.write(&fleet.app.internal("state-changelog"), STORED_KEY, NINETY_NINE);
     fleet.app.send_to(0, "a", "");
 
     let run_until_stuck = |fleet: &mut Fleet| {
