@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, require};
 use crate::oauth::OAuth;
+use crate::orders::ErasureKey;
 use crate::time::LONGEST;
 
 /// Where an instance runs and within which bounds. Make one with [`Config::new`], then set fields.
@@ -25,8 +26,8 @@ pub struct Config {
     pub start_from: Option<StartFrom>,
     /// When transient dead letters are tried again.
     pub redrive: Redrive,
-    /// Lets a replay run on top of the present state of the topology's own stores. Otherwise such
-    /// a replay stops the instance, because it would count the same records again.
+    /// Lets a replay by Kafka's reset tool run on top of the present state of the topology's own stores.
+    /// Otherwise such a replay stops the instance, because it would count the same records again.
     pub keep_state_on_replay: bool,
     /// Bytes for unfinished records, batches, caches and RocksDB. Default: 128 MiB.
     pub memory: usize,
@@ -43,6 +44,10 @@ pub struct Config {
     pub kafka: KafkaProperties,
     /// Where tokens come from, for brokers that ask for SASL/OAUTHBEARER.
     pub oauth: Option<OAuth>,
+    /// Lets keys and events be erased. Every instance and every operator needs the same one.
+    pub erasure_key: Option<ErasureKey>,
+    /// The name of the program, if it has the operator's commands. Errors then name those, not Kafka's scripts.
+    pub program: Option<String>,
 }
 
 impl Config {
@@ -62,6 +67,8 @@ impl Config {
             shutdown_timeout: Duration::from_secs(25),
             kafka: KafkaProperties::default(),
             oauth: None,
+            erasure_key: None,
+            program: None,
         }
     }
 

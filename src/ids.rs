@@ -1,6 +1,7 @@
 //! The numbers that must not be mistaken for one another.
 
 use std::fmt;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,16 @@ impl Offset {
     pub(crate) fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
+
+    /// `runs` ascend.
+    pub(crate) fn is_in(self, runs: &[Range<Self>]) -> bool {
+        runs.get(runs.partition_point(|run| run.end <= self)).is_some_and(|run| run.start <= self)
+    }
+
+    /// How many offsets lie from here to `end`.
+    pub(crate) fn until(self, end: Self) -> u64 {
+        u64::try_from(end.0.saturating_sub(self.0)).unwrap_or(0)
+    }
 }
 
 impl fmt::Display for Offset {
@@ -23,7 +34,7 @@ impl fmt::Display for Offset {
 }
 
 /// The number of a Kafka partition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Partition(pub i32);
 
 impl fmt::Display for Partition {
@@ -52,7 +63,7 @@ pub(crate) struct TaskId {
 }
 
 /// Where a task reads records from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Source {
     Input,
     DeadLetters,

@@ -35,12 +35,14 @@
 //! The library installs no logger, metrics recorder, port or signal handler by itself. It logs
 //! through `tracing` and counts through `metrics`.
 //!
-//! Without the default feature `kafka` it builds with neither librdkafka nor RocksDB, and has all
-//! but `Topology::start`.
+//! The default feature `cli` gives any program the operator's commands. Without it and the default feature
+//! `kafka`, the library builds with neither librdkafka nor RocksDB, and has all but `Topology::start`.
 
-// Parts of the core serve only the Kafka driver; the full build still finds what nothing uses.
-#![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
+// Parts of the core serve only the Kafka driver or the commands; the full build still finds what nothing uses.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod codec;
 mod config;
 mod engine;
@@ -50,6 +52,7 @@ mod ids;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod oauth;
+mod orders;
 mod record;
 mod restore;
 mod store;
@@ -67,6 +70,7 @@ pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
 pub use kafka::{Instance, Monitor, termination};
 pub use oauth::{OAuth, OAuthToken};
+pub use orders::ErasureKey;
 pub use record::{Header, Headers, Record};
 pub use telemetry::Tally;
 pub use topology::{External, Stream, Topology};

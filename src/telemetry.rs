@@ -20,27 +20,33 @@ pub struct Tally {
     pub tombstones: u64,
     /// Records that a stateful step skipped for lack of a key.
     pub keyless: u64,
+    /// Records that were skipped because their key or id has been erased.
+    pub erased: u64,
     /// Dead letters that will be redriven.
     pub transient_letters: u64,
     /// Dead letters that will not.
     pub permanent_letters: u64,
     /// Of the above, passes that came out of the dead-letter topic.
     pub redriven: u64,
+    /// Dead letters that were written back to the input.
+    pub republished: u64,
     /// Calls that a stored answer saved.
     pub cache_hits: u64,
 }
 
 impl Tally {
-    fn fields(&mut self) -> [(&'static str, &mut u64); 9] {
+    fn fields(&mut self) -> [(&'static str, &mut u64); 11] {
         [
             ("written", &mut self.written),
             ("filtered", &mut self.filtered),
             ("duplicate", &mut self.duplicates),
             ("tombstone", &mut self.tombstones),
             ("keyless", &mut self.keyless),
+            ("erased", &mut self.erased),
             ("transient_letter", &mut self.transient_letters),
             ("permanent_letter", &mut self.permanent_letters),
             ("umavez_redrives_total", &mut self.redriven),
+            ("umavez_republished_total", &mut self.republished),
             ("umavez_cache_hits_total", &mut self.cache_hits),
         ]
     }
@@ -54,7 +60,7 @@ impl Tally {
 
 pub(crate) struct CommitMetrics {
     /// In the order of `Tally::fields`.
-    tally: [Counter; 9],
+    tally: [Counter; 11],
     commits: Counter,
     duration: Histogram,
     pub(crate) refused: Counter,
@@ -114,6 +120,7 @@ pub(crate) fn journal_records() -> Counter {
 
 pub(crate) fn publish(status: &crate::Status) {
     metrics::gauge!("umavez_ready").set(u8::from(status.ready));
+    metrics::gauge!("umavez_paused").set(u8::from(status.paused));
     metrics::gauge!("umavez_partitions").set(status.partitions as f64);
     metrics::gauge!("umavez_lag_records").set(status.lag as f64);
     metrics::gauge!("umavez_unfinished_records").set(status.unfinished as f64);

@@ -16,7 +16,7 @@ impl Budget {
     }
 
     /// For each of two: one fills while the other commits.
-    pub(super) fn batch(self) -> usize {
+    pub(crate) fn batch(self) -> usize {
         self.0 / 8
     }
 

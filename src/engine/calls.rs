@@ -55,9 +55,6 @@ impl Engine {
     }
 
     pub(super) fn advance_calls(&mut self, now: Now) -> Result<(), Error> {
-        if self.dispatchers.is_empty() {
-            return Ok(());
-        }
         for seat in self.seats.0.values_mut().filter(|seat| !seat.is_leaving) {
             seat.task_mut().map_or(Ok(()), |task| task.retry_in_place(now.unix_ms))?;
         }
@@ -104,7 +101,7 @@ impl Engine {
             .filter_map(|(id, task)| Some((task.next_letter_due().filter(|&due| due <= now.unix_ms)?, id)));
         let callable =
             due.filter(|&(_, id)| self.dispatchers_of(id).all(|guard| guard.has_room_for_a_letter(now.instant)));
-        callable.min().filter(|_| self.room() > 0).map(|(_, id)| id)
+        callable.min().filter(|_| self.room() > 0 && !self.heard.is_paused).map(|(_, id)| id)
     }
 
     /// While a provider is down, letters stay unread, but for finding one to probe with.

@@ -89,7 +89,9 @@ impl Cycle {
 impl Engine {
     /// Whether to commit even with nothing new, to learn if calls may start.
     fn must_check_standing(&self, now: Instant) -> bool {
-        !self.standing.is_sure(now) && self.dispatchers.iter().any(Dispatcher::has_queued_calls)
+        !self.standing.is_sure(now)
+            && !self.heard.is_paused
+            && self.dispatchers.iter().any(Dispatcher::has_queued_calls)
     }
 
     /// When the filling batch is due, if it is worth a transaction.
@@ -130,6 +132,7 @@ impl Engine {
         let is_refresh = self.cycle.next_refresh <= now.instant;
         if is_refresh {
             self.cycle.next_refresh = now.instant + REFRESH;
+            self.seats.tasks_mut().for_each(|(_, task)| task.nudge_compaction());
         }
         // Any one task will do to check the standing.
         let mut needs_one = seal_time.is_some() && !self.seats.tasks().any(Task::has_changed);

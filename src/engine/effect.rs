@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::journal::JournalWrite;
 use crate::guard::{Action, Attempt, Response, Ticket};
 use crate::ids::{Offset, Source, TaskId};
+use crate::orders::Order;
 use crate::store::Snapshot;
 use crate::task::{Restored, TaskBatch};
 
@@ -53,6 +54,8 @@ pub(crate) enum Event {
     Lost,
     ProducerReady,
     Restored(Vec<Restored>),
+    /// Each order, from the first or from any that came before the start.
+    Ordered(Offset, Arc<Order>),
     /// The tasks may no longer match Kafka: a topic was cut, made again or grown.
     Doubt,
     /// The driver did not run for this long, as when the process is frozen.

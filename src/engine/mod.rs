@@ -8,6 +8,7 @@ mod calls;
 mod commit;
 mod effect;
 pub(crate) mod journal;
+mod orders;
 mod ownership;
 mod seats;
 mod standing;
@@ -24,6 +25,7 @@ pub use status::{ExternalStatus, Status};
 
 use commit::Cycle;
 use journal::Journal;
+use orders::Heard;
 use ownership::Ownership;
 use seats::Seats;
 use standing::Standing;
@@ -50,6 +52,7 @@ pub(crate) struct Engine {
     seats: Seats,
     ownership: Ownership,
     standing: Standing,
+    heard: Heard,
     /// Indexed by external. Calls outlive the tasks that asked for them.
     dispatchers: Vec<Dispatcher>,
     journal: Journal,
@@ -70,6 +73,7 @@ impl Engine {
             seats: Seats::default(),
             ownership: Ownership::new(now.instant),
             standing: Standing::new(now.instant),
+            heard: Heard::default(),
             dispatchers: dispatchers.collect(),
             journal: Journal::new(guards.map(|guard| guard.max_in_flight).sum(), now.instant),
             cycle: Cycle::new(now.instant),
@@ -86,6 +90,7 @@ impl Engine {
             Event::Lost => self.lose_all(),
             Event::ProducerReady => self.producer_ready(),
             Event::Restored(restored) => self.activate(restored, now)?,
+            Event::Ordered(offset, order) => self.handle_order(offset, &order),
             Event::Doubt => self.recover(now.instant),
             Event::Stalled(length) => {
                 self.standing.doubt();
@@ -145,7 +150,11 @@ impl Engine {
     pub(crate) fn refill_slots(&mut self, now: Now) {
         let may_call = self.standing.is_sure(now.instant) && self.journal.has_room();
         for dispatcher in &mut self.dispatchers {
-            dispatcher.advance(may_call, now.instant);
+            dispatcher.fire_timers(now.instant);
+            // Even an open breaker turns nothing away during a pause.
+            if !self.heard.is_paused {
+                dispatcher.serve_queues(may_call, now.instant);
+            }
             self.effects.extend(std::iter::from_fn(|| dispatcher.poll_action()).map(Effect::from));
         }
         self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));
@@ -180,9 +189,9 @@ impl Engine {
         guards.chain(others.into_iter().flatten()).min()
     }
 
-    /// Whether nothing is under way but waiting for letters to fall due.
+    /// Whether nothing is under way but waiting for letters to fall due, or for a pause to end.
     pub(crate) fn is_idle(&self) -> bool {
-        self.dispatchers.iter().all(Dispatcher::is_idle)
+        self.dispatchers.iter().all(|guard| guard.is_idle() || self.heard.is_paused && guard.calls_in_flight() == 0)
             && self.journal.is_idle()
             && self.cycle.is_idle()
             && self.seats.0.values().all(|seat| !seat.is_leaving && seat.task().is_some_and(|task| !task.has_changed()))

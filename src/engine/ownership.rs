@@ -108,15 +108,15 @@ impl Engine {
 
     /// Whether the task's local copy may yet be read or written.
     pub(crate) fn uses_storage_of(&self, task: TaskId) -> bool {
-        self.seats.task(task).is_some()
+        self.seats.0.get(&task).is_some_and(|seat| seat.task().is_some() || !seat.is_leaving)
             || self.cycle.is_saving()
             || self.ownership.restore.as_ref().is_some_and(|restore| restore.tasks.contains(&task))
     }
 
-    fn wind_down(&mut self, tasks: &[TaskId]) {
+    pub(super) fn wind_down(&mut self, tasks: &[TaskId]) {
         for &id in tasks {
             let Some(seat) = self.seats.0.get_mut(&id) else { continue };
-            seat.is_leaving = true;
+            (seat.is_leaving, seat.returns) = (true, false);
             match seat.phase {
                 Phase::Active(_) => self.effects.push_back(Effect::StopFetching(id)),
                 _ => seat.phase = Phase::Waiting,
@@ -179,11 +179,11 @@ impl Engine {
             let Some(seat) = self.seats.0.get_mut(&id).filter(|seat| matches!(seat.phase, Phase::Restoring)) else {
                 continue;
             };
-            let from = |source| restored.checkpoint.sources[source as usize].first_unfinished();
-            fetches.extend(self.plan.streams[id.stream].sources().iter().map(|&source| (id, source, from(source))));
+            self.heard.note_pause(restored.pause.0, restored.pause.1);
             restored.answers.append(&mut seat.strays);
-            seat.phase =
-                Phase::Active(Box::new(Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?));
+            let task = Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?;
+            fetches.extend(task.sources().map(|(source, from)| (id, source, from)));
+            seat.phase = Phase::Active(Box::new(task));
         }
         for unfinished in self.seats.0.values_mut().filter(|seat| matches!(seat.phase, Phase::Restoring)) {
             unfinished.phase = Phase::Waiting;
@@ -193,6 +193,7 @@ impl Engine {
     }
 
     pub(super) fn advance_ownership(&mut self, now: Instant) {
+        self.reseat_where_needed();
         self.cancel_outdated_restore();
         // A batch in flight may hold any task's work, and only its end says what is committed.
         if self.cycle.is_committing() {
@@ -212,9 +213,11 @@ impl Engine {
         let done =
             leaving.filter(|&(&id, seat)| seat.task().is_none_or(is_done) && !self.has_calls_or_answers_under_way(id));
         for id in done.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.seats.0.remove(&id);
+            if self.seats.0.remove(&id).is_some_and(|seat| seat.returns) {
+                self.seats.assign(id);
+            }
         }
-        if self.ownership.owes_release && !self.seats.0.values().any(|seat| seat.is_leaving) {
+        if self.ownership.owes_release && !self.seats.0.values().any(|seat| seat.is_leaving && !seat.returns) {
             self.ownership.owes_release = false;
             self.effects.push_back(Effect::Release);
         }

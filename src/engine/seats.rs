@@ -10,6 +10,8 @@ pub(super) struct Seat {
     pub(super) phase: Phase,
     /// It admits nothing and starts no call, and is released once its work is committed.
     pub(super) is_leaving: bool,
+    /// It leaves only to be restored again here.
+    pub(super) returns: bool,
     /// Answers that came while there was no task to keep them.
     pub(super) strays: Vec<(Key, Value)>,
     pub(super) input_end: Offset,
@@ -37,8 +39,7 @@ impl Seat {
 
     /// Input records that are not yet read.
     pub(super) fn unread(&self) -> u64 {
-        let read_to = self.task().map_or(self.input_end, |task| task.read_to(crate::ids::Source::Input));
-        u64::try_from(self.input_end.0.saturating_sub(read_to.0)).unwrap_or(0)
+        self.task().map_or(0, |task| task.position(crate::ids::Source::Input).until(self.input_end))
     }
 }
 
@@ -47,7 +48,13 @@ pub(super) struct Seats(pub(super) BTreeMap<TaskId, Seat>);
 
 impl Seats {
     pub(super) fn assign(&mut self, task: TaskId) {
-        let vacant = || Seat { phase: Phase::Waiting, is_leaving: false, strays: Vec::new(), input_end: Offset(0) };
+        let vacant = || Seat {
+            phase: Phase::Waiting,
+            is_leaving: false,
+            returns: false,
+            strays: Vec::new(),
+            input_end: Offset(0),
+        };
         // One that was lost may still be here, waiting for its calls.
         self.0.entry(task).or_insert_with(vacant).is_leaving = false;
     }

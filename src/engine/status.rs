@@ -14,6 +14,8 @@ pub struct Status {
     /// It is in the group and has restored every partition it owns, which may be none.
     /// A provider's outage does not change this.
     pub ready: bool,
+    /// An operator has paused all calls.
+    pub paused: bool,
     /// How many partitions it owns.
     pub partitions: usize,
     /// Input records that are unread or unfinished, as of the last fetch.
@@ -56,6 +58,7 @@ impl Status {
         self.tally.add(other.tally);
         Self {
             ready: self.ready && other.ready,
+            paused: self.paused || other.paused,
             partitions: self.partitions + other.partitions,
             lag: self.lag + other.lag,
             unfinished: self.unfinished + other.unfinished,
@@ -75,6 +78,7 @@ impl Engine {
         });
         Status {
             ready: self.ownership.is_in_group() && self.seats.0.values().all(|seat| seat.task().is_some()),
+            paused: self.heard.is_paused,
             partitions: self.seats.0.len(),
             lag: self.seats.0.values().map(Seat::unread).sum::<u64>() + unfinished(Source::Input) as u64,
             unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),

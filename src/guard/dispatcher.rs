@@ -153,12 +153,15 @@ impl Dispatcher {
         self.fail(&ticket.subject, Failure::new(cause, format_args!("{}: {error}", self.name)), sign, retry_after, now);
     }
 
-    /// Fires due timers, and starts what may start. Without `may_call` questions wait.
-    pub(crate) fn advance(&mut self, may_call: bool, now: Instant) {
+    pub(crate) fn fire_timers(&mut self, now: Instant) {
         while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
             let ((_, serial), subject) = due.remove_entry();
             self.fire(subject, serial, now);
         }
+    }
+
+    /// Starts what may start, and fails what the breaker turns away. Without `may_call` questions wait.
+    pub(crate) fn serve_queues(&mut self, may_call: bool, now: Instant) {
         for lane in [Lane::Fresh, Lane::Letters] {
             while !self.queues[lane as usize].is_empty() {
                 let is_admitted = self.health.would_admit(lane, now);

@@ -208,6 +208,13 @@ impl Clients {
         self.settings(&tuning, &[CONSUMER, &own])
     }
 
+    /// Has one partition, which is nearly always idle.
+    pub(super) fn listener(&self) -> ClientConfig {
+        let mut settings = self.reader();
+        settings.set("fetch.wait.max.ms", "1000");
+        settings
+    }
+
     /// Asks for ends and offsets without waiting for open transactions. It restores nothing.
     pub(super) fn scout(&self) -> ClientConfig {
         self.settings(
@@ -237,6 +244,15 @@ impl Clients {
             ("partitioner", "murmur2_random"),
         ];
         self.settings(&tuning, &[&own])
+    }
+
+    /// For an operator's commands.
+    pub(super) fn publisher(&self, max_batch_bytes: usize) -> ClientConfig {
+        let mut settings = self.transactional("", max_batch_bytes);
+        settings.remove("transactional.id").remove("transaction.timeout.ms");
+        settings.set("enable.idempotence", "true").set("queue.buffering.max.kbytes", "32768");
+        settings.set("message.timeout.ms", "30000");
+        settings
     }
 
     pub(super) fn journal(&self) -> ClientConfig {

@@ -101,7 +101,7 @@ impl Committer {
                     .streams
                     .iter()
                     .flat_map(|stream| stream.topics())
-                    .filter(|&(role, _)| role != Role::Input);
+                    .filter(|&(role, topic)| role != Role::Input || facts[topic].may_write);
                 self.max_batch_bytes = written.map(|(_, topic)| facts[topic].max_bytes).min().unwrap_or(1);
                 self.renew();
                 self.inbox.report(Event::ProducerReady);

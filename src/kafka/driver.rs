@@ -30,7 +30,7 @@ const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 /// What a stop that has missed its deadline still gives RocksDB, which must not be at work when the process ends.
 const LAST_WRITE: Duration = Duration::from_millis(500);
 
-pub(super) fn now() -> Now {
+pub(crate) fn now() -> Now {
     Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
 }
 
@@ -72,7 +72,7 @@ impl Driver {
         let Prepared { plan, clients, rocks, facts, leases, quit } = prepared;
         let member = Member::join(&plan, &clients, inbox, &quit)?;
         watcher::start(plan.clone(), &facts, clients.clone(), member.clone(), inbox.clone(), quit.clone())?;
-        let patience = Patience { cancel: quit.clone(), deadline: None };
+        let patience = Patience { cancel: quit.clone(), limit: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let woken = inbox.clone();
         Ok(Self {

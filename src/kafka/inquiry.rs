@@ -63,6 +63,9 @@ impl Inquiry {
         request: impl Fn(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
         read: impl Fn(&Element<'_>) -> KafkaResult<T>,
     ) -> Result<Vec<T>, Interrupted> {
+        if places.is_empty() {
+            return Ok(Vec::new());
+        }
         self.patience.until_done(doing, || {
             self.serve();
             let mut list = TopicPartitionList::with_capacity(places.len());

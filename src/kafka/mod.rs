@@ -10,15 +10,21 @@ mod driver;
 mod fetcher;
 mod inquiry;
 mod instance;
+mod janitor;
 mod journal;
 mod leases;
+mod listener;
 mod logger;
 mod member;
 mod monitor;
 mod native;
 mod patience;
+mod requirements;
 mod restorer;
+mod rights;
 mod rocks;
+#[cfg(feature = "cli")]
+mod session;
 mod state_dir;
 mod supervisor;
 mod takeover;
@@ -33,6 +39,16 @@ use std::time::{Duration, Instant};
 
 pub use instance::{Instance, termination};
 pub use monitor::Monitor;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    driver::now,
+    patience::Cancel,
+    requirements::{Blueprint, HEADROOM, Sizing, Topic, flaws},
+    rights::Right,
+    session::{Publisher, Scratch, Session},
+    tokens::Tokens,
+    topics::{Sights, Unseen},
+};
 
 use crate::engine::Event;
 use crate::error::Error;
@@ -67,7 +83,10 @@ impl Inbox {
     }
 }
 
-fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, Error> {
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, Error> {
     let thread = std::thread::Builder::new().name(format!("umavez-{name}"));
     thread.spawn(work).map_err(|error| {
         Error::Config(format!("cannot start a thread: {error}. Raise the limit on processes or memory."))
@@ -79,7 +98,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn panicked() -> Error {
+pub(crate) fn panicked() -> Error {
     Error::Unsafe("a thread of umavez panicked. Start again, and report what standard error says.".into())
 }
 

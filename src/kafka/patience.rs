@@ -20,18 +20,18 @@ pub(super) const TWIN: &str = "Another process runs with this instance's identit
                                Give each instance a state directory of its own, which may be empty.";
 
 #[derive(Clone, Default)]
-pub(super) struct Cancel(Arc<AtomicBool>);
+pub(crate) struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
-    pub(super) fn cancel(&self) {
+    pub(crate) fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
-    pub(super) fn check(&self) -> Result<(), Interrupted> {
+    pub(crate) fn check(&self) -> Result<(), Interrupted> {
         if self.is_cancelled() { Err(Interrupted::Cancelled) } else { Ok(()) }
     }
 }
@@ -63,8 +63,8 @@ pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error>
 #[derive(Clone, Default)]
 pub(super) struct Patience {
     pub(super) cancel: Cancel,
-    /// Only the start has one: a running instance outwaits any outage.
-    pub(super) deadline: Option<Instant>,
+    /// For each wait. A running instance has none: it outwaits any outage.
+    pub(super) limit: Option<Duration>,
 }
 
 impl Patience {
@@ -73,7 +73,8 @@ impl Patience {
         doing: &str,
         mut attempt: impl FnMut() -> KafkaResult<T>,
     ) -> Result<T, Interrupted> {
-        let mut next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+        let began = Instant::now();
+        let mut next_complaint = began + COMPLAINT_INTERVAL;
         let mut pause = Duration::from_millis(10);
         while !self.cancel.is_cancelled() {
             let error = match attempt() {
@@ -83,7 +84,7 @@ impl Patience {
             if let Some(error) = hopeless(doing, &error) {
                 return Err(error.into());
             }
-            if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            if self.limit.is_some_and(|limit| limit <= began.elapsed()) {
                 return Err(Error::Kafka(format!("cannot {doing}: {error}.")).into());
             }
             if next_complaint <= Instant::now() {

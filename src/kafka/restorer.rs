@@ -10,7 +10,8 @@ use super::leases::Leases;
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::takeover::Takeover;
-use super::topics;
+use super::topics::{self, Admin, Inputs};
+use crate::error::Error;
 use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
 use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, restore};
@@ -34,16 +35,11 @@ impl Restorer {
             cancel.check()?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        let (began, thread) = (Instant::now(), std::thread::current());
-        let patience = Patience { cancel, deadline: None };
-        let facts = topics::prepare(plan, clients, &patience)?;
-        let scout = clients::create(&clients.scout(), clients.logger())?;
-        let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
-        clients::warm_up_consumer(&scout, plan);
-        let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
-        Takeover { clients: clients.clone(), inquiry: inquiry.clone() }.start(tasks, &facts);
+        let (began, patience) = (Instant::now(), Patience { cancel, limit: None });
+        let facts = topics::prepare(plan, clients, &patience, Inputs::Seen)?;
+        let mut cluster = Remote::connect(plan, clients, patience)?;
+        Takeover { clients: clients.clone(), inquiry: cluster.inquiry.clone() }.start(tasks, &facts);
 
-        let mut cluster = Remote { inquiry, fetcher, records: 0 };
         let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::driver::now().unix_ms);
         if let Ok(restored) = &restored {
             let partitions: Vec<_> = restored.iter().map(|restored| restored.task.partition.0).collect();
@@ -54,12 +50,24 @@ impl Restorer {
     }
 }
 
-/// Its clients last for one restore, so nothing that they prefetched stays in memory.
-struct Remote {
-    inquiry: Inquiry,
+/// Its clients last for one restore or command, so nothing that they prefetched stays in memory.
+pub(crate) struct Remote {
+    pub(super) inquiry: Inquiry,
+    clients: Arc<Clients>,
     /// Names a partition by its span.
     fetcher: Fetcher<usize>,
     records: u64,
+}
+
+impl Remote {
+    /// It must read on the thread that connects it.
+    pub(super) fn connect(plan: &Arc<Plan>, clients: &Arc<Clients>, patience: Patience) -> Result<Self, Error> {
+        let (scout, thread) = (clients::create(&clients.scout(), clients.logger())?, std::thread::current());
+        let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
+        clients::warm_up_consumer(&scout, plan);
+        let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
+        Ok(Self { inquiry, clients: clients.clone(), fetcher, records: 0 })
+    }
 }
 
 impl Cluster for Remote {
@@ -80,7 +88,19 @@ impl Cluster for Remote {
         Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
     }
 
+    fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted> {
+        let admin = Admin::connect(&self.inquiry.plan, &self.clients, &self.inquiry.patience)?;
+        let cut = admin.delete_before(place, offset);
+        super::discard(admin);
+        // A missing right must not stop the work.
+        let Err(Interrupted::Failed(error)) = cut else { return cut };
+        tracing::error!("{error} Then run `{}` again.", self.inquiry.plan.command("forget"));
+        Ok(())
+    }
+
     fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted> {
+        // An error may have ended the last read.
+        self.fetcher.stop(|_| true)?;
         let unread = spans.iter().enumerate().filter(|(_, span)| !span.left.is_empty());
         let name = |span: &Span| self.inquiry.plan.name(span.place.0);
         self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
@@ -94,6 +114,11 @@ impl Cluster for Remote {
 
             let now = Instant::now();
             match progress.poll_report(spans, now) {
+                // Only a command has a limit, and it shows its own progress.
+                Some(Report::Moving { .. }) if self.inquiry.patience.limit.is_some() => {}
+                Some(Report::StandingStill { since }) if self.inquiry.patience.limit.is_some_and(|it| it <= since) => {
+                    return Err(Error::Kafka(format!("no record has come for {since:?}. Check the brokers.")).into());
+                }
                 Some(Report::Moving { percent, offsets_left, time_left }) => {
                     tracing::info!(percent, offsets_left, ?time_left, "restoring");
                 }

@@ -6,16 +6,16 @@
 use std::time::SystemTime;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DB, DBCompactionStyle, DBCompressionType,
-    ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, CompactionDecision, DB,
+    DBCompactionStyle, DBCompressionType, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 use smallvec::SmallVec;
 
 use super::state_dir::StateDir;
 use crate::error::Error;
 use crate::record::Outbox;
-use crate::store::{Kind, Space, Storage, Value, format};
-use crate::time::unix_ms;
+use crate::store::{Kind, Space, Storage, Value, Visitor, format};
+use crate::time::{DAY, unix_ms};
 
 const DATABASE: &str = "rocksdb";
 
@@ -53,6 +53,8 @@ impl Rocks {
         // Ids come in no order, and levelled compaction would rewrite a whole level for every few saves.
         options.set_compaction_style(DBCompactionStyle::Universal);
         options.set_level_zero_file_num_compaction_trigger(6);
+        // Also where nothing is written, what has expired or was erased leaves the files.
+        options.set_periodic_compaction_seconds(DAY.as_secs());
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
@@ -86,6 +88,19 @@ impl Rocks {
     /// Makes what was written survive a crash.
     pub(super) fn flush(&self) -> Result<(), Error> {
         self.db.flush().map_err(|error| failure(&self.dir, &error))
+    }
+
+    /// Leaves no deleted value in any file. It takes about as long as writing them all.
+    pub(super) fn rewrite_files(&self) {
+        let mut options = CompactOptions::default();
+        options.set_exclusive_manual_compaction(false);
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+        self.db.compact_range_opt::<&[u8], &[u8]>(None, None, &options);
+    }
+
+    /// Cuts a rewriting short. Nothing can be written after it.
+    pub(super) fn halt(&self) {
+        self.db.cancel_all_background_work(false);
     }
 
     fn apply(&self, batch: WriteBatch) -> Result<(), Error> {
@@ -131,6 +146,20 @@ impl Storage for Rocks {
         self.apply(batch)
     }
 
+    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error> {
+        let mut options = ReadOptions::default();
+        options.fill_cache(false);
+        options.set_iterate_upper_bound(within(space, &[kind as u8 + 1]).into_vec());
+        let mut entries = self.db.raw_iterator_opt(options);
+        entries.seek(within(space, &kind.only_key()));
+        while let Some((key, value)) = entries.item()
+            && visit(&key[Space::LENGTH..], value)?.is_continue()
+        {
+            entries.next();
+        }
+        entries.status().map_err(|error| failure(&self.dir, &error))
+    }
+
     fn wipe(&self, space: Space) -> Result<(), Error> {
         let mut batch = WriteBatch::default();
         // No kind of key has the highest byte.
@@ -166,7 +195,7 @@ mod tests {
 
         rocks.wipe(one).unwrap();
         assert_eq!([present(one), present(two)], [[false; 3], [true; 3]]);
-        rocks.db.compact_range::<&[u8], &[u8]>(None, None);
+        rocks.rewrite_files();
         assert_eq!(present(two), [false, true, true]);
     }
 }

@@ -1,19 +1,23 @@
 //! Prepares an instance, runs its processing threads, and ends them all when one ends.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::clients::{self, Clients};
 use super::driver::{Driver, Prepared};
+use super::janitor::Janitor;
 use super::leases::Leases;
+use super::listener::Listener;
 use super::logger::{Logger, serve};
 use super::patience::{Cancel, Patience};
 use super::rocks::Rocks;
 use super::state_dir::StateDir;
 use super::tokens::{Tokens, sign_in};
+use super::topics::Inputs;
 use super::{Inbox, Mail, Monitor, topics};
 use crate::Error;
 use crate::engine::Budget;
@@ -43,12 +47,19 @@ pub(super) struct Supervisor {
 struct Threads {
     inboxes: Vec<Inbox>,
     quit: Cancel,
+    janitor: Option<(JoinHandle<()>, Weak<Rocks>)>,
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
         self.quit.cancel();
         self.stop();
+        // It holds the state directory, which must be free when the instance has ended.
+        if let Some((thread, rocks)) = self.janitor.take() {
+            rocks.upgrade().iter().for_each(|rocks| rocks.halt());
+            thread.thread().unpark();
+            _ = thread.join();
+        }
     }
 }
 
@@ -60,7 +71,7 @@ impl Threads {
 
 impl Supervisor {
     pub(super) fn run(self, has_started: impl FnOnce()) -> Result<(), Error> {
-        let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default() };
+        let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default(), janitor: None };
         let result = match self.start(&mut threads) {
             Ok(()) => {
                 has_started();
@@ -79,10 +90,9 @@ impl Supervisor {
         let clients = Clients::new(config, &dir.instance_id, self.tokens.clone())?;
         let rocks = Arc::new(Rocks::open(dir, Budget(config.memory).rocksdb())?);
         tracing::info!(instance = clients.identity, state = %rocks.dir.path.display(), brokers = config.brokers, "starting");
-        let patience =
-            || Patience { cancel: self.starting.clone(), deadline: Some(Instant::now() + config.connect_timeout) };
-        reach_a_broker(plan, &clients, &patience())?;
-        let (facts, leases) = (topics::prepare(plan, &clients, &patience())?, Leases::default());
+        let patience = Patience { cancel: self.starting.clone(), limit: Some(config.connect_timeout) };
+        reach_a_broker(plan, &clients, &patience)?;
+        let (facts, leases) = (topics::prepare(plan, &clients, &patience, Inputs::NotYetSeen)?, Leases::default());
 
         for thread in 0..config.threads {
             let (sender, mailbox) = mpsc::channel();
@@ -103,7 +113,11 @@ impl Supervisor {
             })?;
             threads.inboxes.push(Inbox(sender));
         }
-        Ok(())
+        let ((erased, news), quit, weak) = (mpsc::channel(), threads.quit.clone(), Arc::downgrade(&rocks));
+        let (leases, monitor) = (leases.of(config.threads), self.monitor.clone());
+        let janitor = Janitor { plan: plan.clone(), facts, rocks, leases, monitor, quit: quit.clone() };
+        threads.janitor = Some((super::spawn("janitor", move || janitor.run(&news))?, weak));
+        Ok(Listener { plan: plan.clone(), clients, inboxes: threads.inboxes.clone(), erased, quit }.start()?)
     }
 
     fn supervise(&self, threads: &Threads, mut result: Result<(), Error>) -> Result<(), Error> {
@@ -135,7 +149,7 @@ impl Supervisor {
 }
 
 /// A request only says that it timed out. Why is in the client's complaints.
-fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
+pub(super) fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
     let scout: BaseConsumer<Logger> = clients::create(&clients.scout(), clients.logger())?;
     let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
         sign_in(scout.client());

@@ -34,7 +34,7 @@ pub(super) struct Takeover {
 impl Takeover {
     /// Runs beside the restore.
     pub(super) fn start(mut self, tasks: &[TaskId], facts: &Facts) {
-        self.inquiry.patience.deadline = Some(Instant::now() + TRANSACTION_TIMEOUT);
+        self.inquiry.patience.limit = Some(TRANSACTION_TIMEOUT);
         let (tasks, facts) = (tasks.to_vec(), facts.clone());
         _ = super::spawn("takeover", move || {
             if let Err(Interrupted::Failed(error)) = self.run(&tasks, &facts) {
@@ -120,7 +120,7 @@ impl Takeover {
 fn written_by(plan: &Plan, facts: &Facts, task: TaskId) -> Vec<Place> {
     let stream = &plan.streams[task.stream];
     let is_its_own = |&(role, topic): &(Role, _)| match role {
-        Role::Input | Role::Journal => false,
+        Role::Input | Role::Journal | Role::Orders => false,
         Role::Output => facts[topic].partitions == facts[stream.input].partitions,
         Role::DeadLetters | Role::Ledger | Role::State => true,
     };

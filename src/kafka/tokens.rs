@@ -15,11 +15,11 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60 * 60);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
-pub(super) struct Tokens(Mutex<OAuthToken>);
+pub(crate) struct Tokens(Mutex<OAuthToken>);
 
 impl Tokens {
     /// Fetches the first token, and then others for as long as the result is kept.
-    pub(super) async fn start(config: &Config) -> Result<Option<Arc<Self>>, Error> {
+    pub(crate) async fn start(config: &Config) -> Result<Option<Arc<Self>>, Error> {
         let Some(oauth) = config.oauth.clone() else { return Ok(None) };
         let timeout = config.connect_timeout;
         let first = fetch(&oauth, timeout).await.map_err(|problem| {

@@ -1,103 +1,123 @@
 //! Finds the plan's topics, creates those that are missing, and refuses those that are unfit.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::TopicPartitionList;
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
 use super::clients::{self, Clients};
 use super::logger::Logger;
-use super::native::{Description, describe_topics, drop_events};
-use super::patience::{Patience, REQUEST_TIMEOUT};
+use super::native::{Group, describe_group, describe_topics, drop_events};
+use super::patience::{Patience, REQUEST_TIMEOUT, hopeless};
+use super::requirements::{Blueprint, Sizing, Topic, flaws};
+use super::rights::Right;
 use super::tokens::sign_in;
-use crate::error::{Error, require};
-use crate::guard::Response;
-use crate::ids::TopicId;
-use crate::restore::Interrupted;
-use crate::time::{DAY, millis};
-use crate::topology::{Facts, Plan, Role, StreamPlan, TopicFacts};
+use crate::error::Error;
+use crate::ids::{Offset, TopicId};
+use crate::restore::{Interrupted, Place};
+use crate::topology::{Facts, Plan};
 
-/// Room for the headers of a dead letter, or for what a step adds.
-const HEADROOM: i64 = 64 << 10;
-const LEAST_INTERNAL_BYTES: i64 = 2 * Response::LARGEST_ANSWER as i64;
-const LEAST_LETTER_BYTES: i64 = 4 << 10;
-
-struct Topic {
-    description: Description,
-    settings: HashMap<String, String>,
+/// Why a topic cannot be seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unseen {
+    Missing,
+    Forbidden,
 }
 
-impl Topic {
-    /// Where a limit is unset or -1 there is none.
-    fn limit(&self, setting: &str) -> i64 {
-        self.settings.get(setting).and_then(|value| value.parse().ok()).filter(|&limit| limit >= 0).unwrap_or(i64::MAX)
-    }
+/// Indexed by topic.
+pub(crate) type Sights = Vec<Result<Topic, Unseen>>;
 
-    fn has_policy(&self, policy: &str) -> bool {
-        self.settings.get("cleanup.policy").is_some_and(|policies| policies.contains(policy))
-    }
-
-    fn facts(&self) -> TopicFacts {
-        let skew = |setting| self.limit(setting).min(self.limit("message.timestamp.difference.max.ms"));
-        TopicFacts {
-            id: self.description.id,
-            partitions: self.description.partitions,
-            max_bytes: self.limit("max.message.bytes").min(900_000_000) as usize,
-            is_compacted: self.has_policy("compact"),
-            timestamp_skew: -skew("message.timestamp.before.max.ms")..=skew("message.timestamp.after.max.ms"),
-            tombstones_last_ms: self.limit("delete.retention.ms"),
-        }
-    }
+/// Whether the inputs have been there before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Inputs {
+    NotYetSeen,
+    Seen,
 }
 
-pub(super) fn prepare(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<Facts, Interrupted> {
-    let admin = Admin { client: clients::create(&clients.admin(), clients.logger())?, plan, patience };
-    let facts = admin.prepare();
-    super::discard(admin.client);
+pub(super) fn prepare(
+    plan: &Arc<Plan>,
+    clients: &Clients,
+    patience: &Patience,
+    inputs: Inputs,
+) -> Result<Facts, Interrupted> {
+    let admin = Admin::connect(plan, clients, patience)?;
+    let facts = admin.prepare(inputs);
+    super::discard(admin);
     facts
 }
 
-struct Admin<'a> {
+pub(crate) struct Admin {
     client: AdminClient<Logger>,
-    plan: &'a Plan,
-    patience: &'a Patience,
+    plan: Arc<Plan>,
+    patience: Patience,
 }
 
-impl Admin<'_> {
-    fn prepare(&self) -> Result<Facts, Interrupted> {
-        let mut topics = self.look(&[], self.patience)?;
-        let inputs: Vec<_> = self.plan.streams.iter().map(|stream| stream.input).collect();
-        // A running instance has seen its inputs, and a broker that has just started may not know them yet.
-        if self.patience.deadline.is_none() && inputs.iter().any(|input| topics[input.0].is_none()) {
-            let a_while = Patience { deadline: Some(Instant::now() + 3 * REQUEST_TIMEOUT), ..self.patience.clone() };
-            topics = self.look(&inputs, &a_while).or_else(|_| self.look(&[], self.patience))?;
+impl Admin {
+    pub(super) fn connect(plan: &Arc<Plan>, clients: &Clients, patience: &Patience) -> Result<Self, Error> {
+        Ok(Self {
+            client: clients::create(&clients.admin(), clients.logger())?,
+            plan: plan.clone(),
+            patience: patience.clone(),
+        })
+    }
+
+    fn prepare(&self, seen: Inputs) -> Result<Facts, Interrupted> {
+        let (plan, mut sights) = (&*self.plan, self.look(&[])?);
+        let inputs: Vec<_> = plan.streams.iter().map(|stream| stream.input).collect();
+        // A broker that has just started may not know them yet.
+        if seen == Inputs::Seen && inputs.iter().any(|input| sights[input.0].is_err()) {
+            let a_while = Patience { limit: Some(3 * REQUEST_TIMEOUT), ..self.patience.clone() };
+            sights = self.look_with(&inputs, &a_while).or_else(|_| self.look(&[]))?;
         }
         // In order, since one stream's output may be the next one's input.
-        for stream in &self.plan.streams {
-            let Some(input) = &topics[stream.input.0] else {
-                let name = self.plan.name(stream.input);
-                return Err(Error::Config(format!(
-                    "the input topic {name} does not exist. Check its name, or create it."
-                ))
-                .into());
-            };
-            let missing: Vec<_> = stream.topics().filter(|(_, topic)| topics[topic.0].is_none()).collect();
+        for stream in &plan.streams {
+            let input = self.require(stream.input, &sights)?;
+            let missing: Vec<_> =
+                stream.topics().filter(|(_, it)| matches!(sights[it.0], Err(Unseen::Missing))).collect();
             if !missing.is_empty() {
-                self.create(stream, input, &missing)?;
-                topics = self.look(&stream.topics().map(|(_, topic)| topic).collect::<Vec<_>>(), self.patience)?;
+                let sizing = Sizing::of(input, self.brokers()?);
+                let wanted: Vec<_> =
+                    missing.iter().map(|&(role, it)| Blueprint::new(plan.name(it), role, stream, sizing)).collect();
+                self.create(&wanted, false)?.into_iter().try_for_each(Err)?;
+                sights = self.look(&stream.topics().map(|(_, topic)| topic).collect::<Vec<_>>())?;
             }
         }
-        let topics: Vec<_> = topics.into_iter().flatten().collect();
-        require(topics.len() == self.plan.topics.len(), || {
-            "a topic was deleted while the others were created. Start again.".into()
-        })?;
-        for stream in &self.plan.streams {
-            stream.topics().try_for_each(|(role, topic)| check(self.plan, stream, role, topic, &topics))?;
+        for stream in &plan.streams {
+            let needs = self.require(stream.input, &sights)?.description.partitions;
+            for (role, id) in stream.topics() {
+                flaws(plan, stream, (role, id), self.require(id, &sights)?, needs).into_iter().try_for_each(Err)?;
+            }
         }
-        Ok(Facts(topics.iter().map(Topic::facts).collect()))
+        Ok(self.facts(&sights)?)
+    }
+
+    pub(crate) fn facts(&self, sights: &Sights) -> Result<Facts, Error> {
+        (0..sights.len())
+            .map(|id| self.require(TopicId(id), sights).map(Topic::facts))
+            .collect::<Result<_, _>>()
+            .map(Facts)
+    }
+
+    pub(crate) fn require<'a>(&self, topic: TopicId, sights: &'a Sights) -> Result<&'a Topic, Error> {
+        let name = self.plan.name(topic);
+        sights[topic.0].as_ref().map_err(|unseen| match unseen {
+            Unseen::Forbidden => {
+                let refusal = KafkaError::AdminOp(Code::TopicAuthorizationFailed);
+                hopeless(format_args!("describe the topic {name}"), &refusal).unwrap_or_else(super::panicked)
+            }
+            Unseen::Missing if self.plan.streams.iter().any(|stream| stream.input == topic) => {
+                Error::Config(format!("the input topic {name} does not exist. Check its name, or create it."))
+            }
+            Unseen::Missing => Error::Config(format!(
+                "the topic {name} does not exist. Check the application id and the topics' names, or start an instance, \
+                 which creates it."
+            )),
+        })
     }
 
     /// Comes before each request. Those go to the broker that the last metadata named, which may have died.
@@ -107,31 +127,45 @@ impl Admin<'_> {
         self.client.inner().fetch_metadata(Some(&self.plan.topics[0]), REQUEST_TIMEOUT)
     }
 
+    fn ask<T>(&self, doing: &str, request: impl Fn() -> KafkaResult<T>) -> Result<T, Interrupted> {
+        self.patience.until_done(doing, || self.refresh().and_then(|_| request()))
+    }
+
+    pub(crate) fn brokers(&self) -> Result<usize, Interrupted> {
+        Ok(self.patience.until_done("count the brokers", || self.refresh())?.brokers().len())
+    }
+
+    pub(crate) fn group(&self) -> Result<Group, Interrupted> {
+        let name = &self.plan.config.application_id;
+        self.ask(&format!("describe the group {name}"), || describe_group(self.client.inner(), name, REQUEST_TIMEOUT))
+    }
+
     /// A topic is not usable when its creation returns, so this waits for those that are `expected`.
-    fn look(&self, expected: &[TopicId], patience: &Patience) -> Result<Vec<Option<Topic>>, Interrupted> {
+    pub(crate) fn look(&self, expected: &[TopicId]) -> Result<Sights, Interrupted> {
+        self.look_with(expected, &self.patience)
+    }
+
+    fn look_with(&self, expected: &[TopicId], patience: &Patience) -> Result<Sights, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
         patience.until_done(&doing, || {
             self.refresh()?;
-            let mut topics: Vec<_> = self.plan.topics.iter().map(|_| None).collect();
+            let mut sights: Sights = self.plan.topics.iter().map(|_| Err(Unseen::Missing)).collect();
             for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {
                 let Some(topic) = self.plan.find(&name) else { continue };
                 match description {
-                    Ok(description) => topics[topic.0] = Some(Topic { description, settings: HashMap::new() }),
+                    Ok(description) => sights[topic.0] = Ok(Topic { description, settings: HashMap::new() }),
+                    Err(Code::TopicAuthorizationFailed) => sights[topic.0] = Err(Unseen::Forbidden),
                     Err(Code::UnknownTopicOrPartition) if !expected.contains(&topic) => {}
                     Err(code) => return Err(KafkaError::AdminOp(code)),
                 }
             }
-            self.read_settings(&mut topics).map(|()| topics)
+            self.read_settings(&mut sights).map(|()| sights)
         })
     }
 
-    fn read_settings(&self, topics: &mut [Option<Topic>]) -> KafkaResult<()> {
-        let found = self
-            .plan
-            .topics
-            .iter()
-            .zip(topics)
-            .filter_map(|(name, topic)| Some((ResourceSpecifier::Topic(name), topic.as_mut()?)));
+    fn read_settings(&self, sights: &mut Sights) -> KafkaResult<()> {
+        let found = self.plan.topics.iter().zip(sights);
+        let found = found.filter_map(|(name, topic)| Some((ResourceSpecifier::Topic(name), topic.as_mut().ok()?)));
         let (names, topics): (Vec<_>, Vec<_>) = found.unzip();
         if names.is_empty() {
             return Ok(());
@@ -141,126 +175,70 @@ impl Admin<'_> {
         {
             let entries = described.map_err(KafkaError::AdminOp)?.entries.into_iter();
             topic.settings = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
-            if topic.settings.is_empty() {
+            // rdkafka drops the error of each topic.
+            if topic.settings.is_empty() && topic.description.rights.allow(Right::DescribeConfigs) {
                 return Err(KafkaError::AdminOp(Code::UnknownTopicOrPartition));
             }
         }
         Ok(())
     }
 
-    fn create(&self, stream: &StreamPlan, input: &Topic, missing: &[(Role, TopicId)]) -> Result<(), Interrupted> {
-        let replicas =
-            self.patience.until_done("count the brokers", || self.refresh())?.brokers().len().clamp(1, 3) as i32;
-        let partitions = input.description.partitions;
-        let settings: Vec<_> = missing.iter().map(|&(role, _)| settings_for(role, stream, input, replicas)).collect();
-        let new_topic =
-            |(&(_, topic), settings): (_, &'_ Vec<(&'static str, String)>)| (self.plan.name(topic), settings.clone());
-        let wanted: Vec<_> = missing.iter().zip(&settings).map(new_topic).collect();
-        let requests = wanted.iter().map(|(name, settings)| {
-            let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
+    /// Of a topic that need not be the plan's.
+    pub(crate) fn exists(&self, name: &str) -> Result<bool, Interrupted> {
+        let described = self.ask(&format!("describe {name}"), || {
+            describe_topics(self.client.inner(), &[name.into()], REQUEST_TIMEOUT)
+        })?;
+        Ok(described.iter().any(|(_, it)| it.is_ok()))
+    }
+
+    /// Gives an error for each topic that the broker refuses. With `is_a_test` it creates none.
+    pub(crate) fn create(&self, wanted: &[Blueprint], is_a_test: bool) -> Result<Vec<Error>, Interrupted> {
+        let requests = wanted.iter().map(|Blueprint { name, partitions, replicas, settings }| {
+            let topic = NewTopic::new(name, *partitions, TopicReplication::Fixed(*replicas));
             settings.iter().fold(topic, |topic, (setting, value)| topic.set(setting, value))
         });
-        let requests: Vec<_> = requests.collect();
-        let results = self.patience.until_done("create topics", || {
-            self.refresh()?;
-            block_on(self.client.create_topics(&requests, &options(3 * REQUEST_TIMEOUT)))
-        })?;
-        for (result, (name, settings)) in results.into_iter().zip(&wanted) {
+        let (requests, options) = (requests.collect::<Vec<_>>(), options(3 * REQUEST_TIMEOUT).validate_only(is_a_test));
+        let results = self.ask("create topics", || block_on(self.client.create_topics(&requests, &options)))?;
+        let mut refusals = Vec::new();
+        for (result, topic @ Blueprint { name, partitions, replicas, .. }) in results.into_iter().zip(wanted) {
             match result {
-                Ok(_) => tracing::info!(topic = name, partitions, replicas, "created a topic"),
-                Err((_, Code::TopicAlreadyExists)) => {}
-                Err((_, code)) => {
-                    let settings: Vec<_> =
-                        settings.iter().map(|(setting, value)| format!("{setting}={value}")).collect();
-                    let advice = format_args!("Create it with {partitions} partitions and {}", settings.join(" "));
-                    return Err(Error::Kafka(format!(
-                        "the topic {name} is missing and cannot be created: {code}. {advice}"
-                    ))
-                    .into());
-                }
+                Ok(_) if !is_a_test => tracing::info!(topic = name, partitions, replicas, "created a topic"),
+                Ok(_) | Err((_, Code::TopicAlreadyExists)) => {}
+                Err((_, code)) => refusals.push(Error::Kafka(format!(
+                    "the topic {name} is missing and cannot be created: {code}. Create it with {partitions} partitions and {}",
+                    topic.settings_text()
+                ))),
             }
         }
-        Ok(())
+        Ok(refusals)
+    }
+
+    /// Returns once the topic has at least so many partitions.
+    pub(crate) fn grow(&self, topic: TopicId, partitions: i32) -> Result<(), Interrupted> {
+        let name = &self.plan.topics[topic.0..=topic.0];
+        self.ask(&format!("add partitions to {}", name[0]), || {
+            let described = describe_topics(self.client.inner(), name, REQUEST_TIMEOUT)?;
+            if described.iter().any(|(_, it)| it.is_ok_and(|it| it.partitions >= partitions)) {
+                return Ok(());
+            }
+            let request = NewPartitions::new(&name[0], partitions as usize);
+            let result = block_on(self.client.create_partitions([&request], &options(3 * REQUEST_TIMEOUT)))?.pop();
+            Err(KafkaError::AdminOp(result.and_then(Result::err).map_or(Code::UnknownPartition, |(_, code)| code)))
+        })
+    }
+
+    pub(super) fn delete_before(&self, (topic, partition): Place, offset: Offset) -> Result<(), Interrupted> {
+        let a_while = Patience { limit: Some(10 * REQUEST_TIMEOUT), ..self.patience.clone() };
+        a_while.until_done(&format!("delete erased answers from {}", self.plan.name(topic)), || {
+            self.refresh()?;
+            let mut list = TopicPartitionList::new();
+            list.add_partition_offset(self.plan.name(topic), partition.0, rdkafka::Offset::Offset(offset.0))?;
+            let reply = block_on(self.client.delete_records(&list, &options(REQUEST_TIMEOUT)))?;
+            reply.elements().iter().try_for_each(|element| element.error())
+        })
     }
 }
 
 fn options(timeout: Duration) -> AdminOptions {
     AdminOptions::new().request_timeout(Some(timeout)).operation_timeout(Some(timeout * 2 / 3))
-}
-
-fn settings_for(role: Role, stream: &StreamPlan, input: &Topic, replicas: i32) -> Vec<(&'static str, String)> {
-    let max_bytes =
-        input.limit("max.message.bytes").max(LEAST_INTERNAL_BYTES).saturating_add(HEADROOM).min(i32::MAX.into());
-    let mut settings = vec![
-        ("min.insync.replicas", (replicas - 1).max(1).to_string()),
-        ("unclean.leader.election.enable", "false".into()),
-        ("max.message.bytes", max_bytes.to_string()),
-    ];
-    let (policy, retention) = match role {
-        Role::Input | Role::Output => return settings,
-        Role::DeadLetters => ("delete", Some(30 * DAY)),
-        Role::Journal => ("delete", Some(stream.retention)),
-        Role::Ledger => ("compact,delete", Some(stream.retention)),
-        Role::State => ("compact", None),
-    };
-    settings.extend([("cleanup.policy", policy.into()), ("retention.bytes", "-1".into())]);
-    settings.extend(retention.map(|retention| ("retention.ms", millis(retention).to_string())));
-    if role != Role::DeadLetters {
-        // Only closed segments are compacted or deleted, and a restore reads all that is left.
-        settings.extend([("segment.bytes", (64 << 20).to_string()), ("segment.ms", millis(DAY).to_string())]);
-    }
-    settings
-}
-
-fn check(plan: &Plan, stream: &StreamPlan, role: Role, id: TopicId, topics: &[Topic]) -> Result<(), Error> {
-    let (topic, name) = (&topics[id.0], plan.name(id));
-    let (has, needs) = (topic.description.partitions, topics[stream.input.0].description.partitions);
-    let rule =
-        |holds, why: &str, setting: &str| require(holds, || format!("the topic {name} {why}. Set its {setting}."));
-    let takes = |least| {
-        rule(
-            topic.limit("max.message.bytes") >= least,
-            "takes only small records",
-            &format!("max.message.bytes to {least} or more"),
-        )
-    };
-    match role {
-        Role::Input | Role::Output => return Ok(()),
-        Role::DeadLetters | Role::Journal => rule(
-            !topic.has_policy("compact"),
-            "is compacted, which would drop records that are still needed",
-            "cleanup.policy to delete",
-        )?,
-        Role::State => {
-            rule(
-                topic.has_policy("compact") && !topic.has_policy("delete"),
-                "could lose state, or grow without end",
-                "cleanup.policy to compact",
-            )?;
-        }
-        Role::Ledger => {
-            rule(topic.has_policy("compact"), "is not compacted", "cleanup.policy to compact,delete")?;
-            let keeps =
-                topic.limit("retention.ms") >= millis(stream.retention) && topic.limit("retention.bytes") == i64::MAX;
-            let setting =
-                format!("retention.ms to {} or more, and its retention.bytes to -1", millis(stream.retention));
-            rule(keeps || !topic.has_policy("delete"), "would drop answers and ids before they expire", &setting)?;
-        }
-    }
-    if role == Role::DeadLetters {
-        rule(
-            has >= needs,
-            &format!("has {has} partitions, fewer than the input"),
-            &format!("partitions to {needs} or more"),
-        )?;
-        return takes(LEAST_LETTER_BYTES);
-    }
-    if has != needs {
-        return Err(Error::Unsafe(format!(
-            "{} has {needs} partitions but {name} has {has}. If the input has grown, keys no longer meet their state, ids \
-             and answers: start under a new application id, with start_from set to the time of the change.",
-            plan.name(stream.input)
-        )));
-    }
-    takes(LEAST_INTERNAL_BYTES)
 }

@@ -3,21 +3,26 @@
 //! The order matters. Reading the group's stable offsets waits out a former owner that can still
 //! commit, so the changelogs' ends, read after that, are final.
 
+mod obey;
 mod progress;
 mod resume;
+mod sweep;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) use progress::{Progress, Report};
 use resume::{Found, Situation};
+pub(crate) use sweep::Sweep;
 
 use crate::engine::journal;
 use crate::error::Error;
 use crate::ids::{Offset, Partition, Source, TaskId, TopicId};
+use crate::orders::{Book, Erasures};
 use crate::record::Record;
-use crate::store::{Loader, Log, Positions, Space, Storage};
-use crate::task::Restored;
+use crate::store::{Key, Kind, Loader, Log, Positions, Space, Storage};
+use crate::task::{Checkpoint, Restored};
 use crate::topology::{Facts, Plan};
 
 /// How many journal records are read where the checkpoint has no place in it: either topic was lost
@@ -48,6 +53,17 @@ pub(crate) enum Interrupted {
     Failed(Error),
 }
 
+impl From<Interrupted> for Error {
+    fn from(interrupted: Interrupted) -> Self {
+        match interrupted {
+            Interrupted::Cancelled => {
+                Self::Kafka("a topic was cut while it was being read. Run the command again.".into())
+            }
+            Interrupted::Failed(error) => error,
+        }
+    }
+}
+
 impl From<Error> for Interrupted {
     fn from(error: Error) -> Self {
         Self::Failed(error)
@@ -60,6 +76,12 @@ pub(crate) struct Span {
     pub(crate) left: Range<Offset>,
     /// The index of the task that it is read for.
     owner: usize,
+}
+
+impl Span {
+    pub(crate) fn new(place: Place, left: Range<Offset>) -> Self {
+        Self { place, left, owner: 0 }
+    }
 }
 
 /// When a read may end.
@@ -92,6 +114,31 @@ pub(crate) trait Cluster {
 
     /// Reads the committed records of all the spans at once, and shortens each by what it has read.
     fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted>;
+
+    /// Deletes the records below `offset`, if Kafka allows it.
+    fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted>;
+
+    /// From the start of each place to its end.
+    fn extents(&mut self, places: &[Place]) -> Result<Vec<Range<Offset>>, Interrupted> {
+        let (starts, ends) = (self.offsets_at(places, Point::Start)?, self.offsets_at(places, Point::End)?);
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+}
+
+/// `extent` is that of the topic of orders.
+pub(crate) fn read_book(plan: &Plan, cluster: &mut dyn Cluster, extent: Range<Offset>) -> Result<Book, Interrupted> {
+    let (topic, mut book) = (plan.streams[0].orders, Book::default());
+    if extent.start > Offset(0) {
+        return Err(Error::Unsafe(format!(
+            "{} has lost its first orders, so erased data and settled dead letters could come back. To accept that, \
+             delete the topic, start again, and give any pause or erasure anew.",
+            plan.name(topic)
+        ))
+        .into());
+    }
+    cluster
+        .read(&mut [Span::new((topic, Partition(0)), extent)], Until::AllAreRead, &mut |_, record| book.add(record))?;
+    Ok(book)
 }
 
 /// Gives at least one of the tasks. What was read for the others is kept, also after an interruption.
@@ -112,17 +159,21 @@ pub(crate) fn restore(
     let sources = places(|stream| vec![stream.input, stream.dead_letters]);
     let offsets = cluster.stable_offsets(&sources)?;
     let committed = sources.iter().copied().zip(offsets.iter().cloned()).collect();
-    let all = places(|stream| {
+    let mut all = places(|stream| {
         [stream.input, stream.dead_letters, stream.ledger]
             .into_iter()
             .chain(stream.state)
             .chain(stream.journal)
             .collect()
     });
-    let (starts, ends) = (cluster.offsets_at(&all, Point::Start)?, cluster.offsets_at(&all, Point::End)?);
-    let extents = all.into_iter().zip(starts.into_iter().zip(ends).map(|(start, end)| start..end)).collect();
+    let orders = (plan.streams[0].orders, Partition(0));
+    all.push(orders);
+    let extents: BTreeMap<_, _> = all.iter().copied().zip(cluster.extents(&all)?).collect();
+    let book = read_book(plan, cluster, extents[&orders].clone())?;
+    let erasures = plan.streams.iter().map(|it| book.erasures(plan.name(it.input), plan.config.erasure_key.as_ref()));
+    let erasures = erasures.collect::<Result<_, _>>()?;
 
-    let job = Job { plan, storage, facts, committed, extents, unix_ms };
+    let job = Job { plan, storage, facts, committed, extents, book, erasures, unix_ms };
     let resumed =
         job.catch_up(cluster, tasks)?.into_iter().map(|(task, positions)| job.resume(cluster, task, positions));
     let mut restored = match resumed.collect::<Result<Vec<_>, _>>() {
@@ -140,6 +191,9 @@ struct Job<'a> {
     facts: Facts,
     committed: BTreeMap<Place, Option<GroupOffset>>,
     extents: BTreeMap<Place, Range<Offset>>,
+    book: Book,
+    /// Indexed by stream.
+    erasures: Vec<Option<Arc<Erasures>>>,
     unix_ms: i64,
 }
 
@@ -166,9 +220,11 @@ impl Job<'_> {
                 state: state.start,
                 whole_at: self.unix_ms,
             };
-            let tombstones_last_ms = state_facts.map_or(i64::MAX, |topic| topic.tombstones_last_ms);
+            let has_deletions = [self.erasures[task.stream].as_ref().map(|_| &self.facts[stream.ledger]), state_facts];
+            let tombstones_last_ms =
+                has_deletions.map(|topic| topic.map_or(i64::MAX, |topic| topic.tombstones_last_ms));
             let mut loader =
-                Loader::open(self.storage, self.space(task), empty, (ledger.end, state.end), tombstones_last_ms)?;
+                Loader::open(self.storage, self.space(task), empty, [ledger.end, state.end], tombstones_last_ms)?;
             for (log, end) in [(Log::Ledger, ledger.end), (Log::State, state.end)] {
                 if let Some(topic) = stream.log(log) {
                     spans.push(Span {
@@ -210,14 +266,53 @@ impl Job<'_> {
         let situation = Situation {
             plan: self.plan,
             facts: &self.facts,
+            book: &self.book,
+            journal_end: self.extent(stream.journal, task).end,
             task,
             input: found(Source::Input),
             letters: found(Source::DeadLetters),
             has_history: self.extent(stream.ledger, task).start > Offset(0) || positions.state > Offset(0),
         };
-        let stored = self.storage.get(self.space(task), &crate::store::Kind::Checkpoint.only_key())?;
-        let (checkpoint, has_moved) = situation.decide(stored.as_deref(), cluster, self.unix_ms)?;
-        Ok(Restored { task, facts: self.facts.clone(), checkpoint, has_moved, positions, answers: Vec::new() })
+        let stored = self.storage.get(self.space(task), &Kind::Checkpoint.only_key())?;
+        let stored = stored.as_deref().map(Checkpoint::read).transpose()?;
+        let (mut checkpoint, must_commit) = situation.decide(stored.clone(), cluster, self.unix_ms)?;
+        self.cut_journal(cluster, task, &mut checkpoint)?;
+
+        let rules = self.book.rules(self.plan.name(stream.input), task.partition, self.facts[stream.dead_letters].id);
+        let Sweep { changes, is_partial, .. } = situation.sweep(&checkpoint, self.storage, self.space(task))?;
+        if !is_partial {
+            situation.obey(&mut checkpoint);
+            situation.require_sources(&mut checkpoint)?;
+            situation.take_next_errand(&mut checkpoint, &rules);
+        }
+        Ok(Restored {
+            task,
+            facts: self.facts.clone(),
+            has_moved: must_commit || is_partial || stored.as_ref() != Some(&checkpoint),
+            // The journal may be cut only once the answers that it alone has are committed.
+            is_interim: is_partial || checkpoint.orders.journal_cut > Offset(0),
+            checkpoint,
+            positions,
+            answers: Vec::new(),
+            changes,
+            rules,
+            erasures: self.erasures[task.stream].clone(),
+            pause: (self.book.is_paused, self.book.end),
+        })
+    }
+
+    fn cut_journal(
+        &self,
+        cluster: &mut dyn Cluster,
+        task: TaskId,
+        checkpoint: &mut Checkpoint,
+    ) -> Result<(), Interrupted> {
+        let (journal, cut) =
+            (self.plan.streams[task.stream].journal, std::mem::take(&mut checkpoint.orders.journal_cut));
+        let is_committed =
+            |topic| checkpoint.journal.is_some_and(|(id, offset)| id == self.facts[topic].id && cut <= offset);
+        let journal = journal.filter(|&topic| is_committed(topic) && self.extent(topic, task).start < cut);
+        journal.map_or(Ok(()), |topic| cluster.cut((topic, task.partition), cut))
     }
 
     fn read_journals(&self, cluster: &mut dyn Cluster, restored: &mut [Restored]) -> Result<(), Interrupted> {
@@ -234,7 +329,11 @@ impl Job<'_> {
             spans.push(Span { place: (topic, task.partition), left, owner });
         }
         cluster.read(&mut spans, Until::AllAreRead, &mut |span, record| {
-            restored[span.owner].answers.extend(journal::answers_in(record)?);
+            let Restored { answers, erasures, is_interim, .. } = &mut restored[span.owner];
+            // The sweep saw only the stores, and an answer's id may be a key that it erased.
+            let erasing = erasures.as_ref().filter(|_| *is_interim);
+            let is_erased = |key: &Key| erasing.is_some_and(|it| it.have_key(&it.digest_of(key)));
+            answers.extend(journal::answers_in(record)?.into_iter().filter(|(key, _)| !is_erased(key)));
             Ok(())
         })
     }

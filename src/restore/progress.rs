@@ -25,7 +25,7 @@ pub(crate) struct Progress {
 }
 
 fn offsets_left(spans: &[Span]) -> u64 {
-    spans.iter().map(|span| u64::try_from(span.left.end.0 - span.left.start.0).unwrap_or(0)).sum()
+    spans.iter().map(|span| span.left.start.until(span.left.end)).sum()
 }
 
 impl Progress {

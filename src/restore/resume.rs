@@ -7,8 +7,9 @@ use super::{Cluster, GroupOffset, Interrupted, Point};
 use crate::config::StartFrom;
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Partition, Source, TaskId, TopicId};
-use crate::store::{Log, format};
-use crate::task::{Checkpoint, Mark, Stamp};
+use crate::orders::{Book, ErasureKey, Growth};
+use crate::store::Log;
+use crate::task::{Checkpoint, Mark, Obedience, Stamp};
 use crate::topology::{Facts, Plan, StreamPlan};
 
 /// A mistyped application id must not buy a week of answers again.
@@ -29,48 +30,72 @@ impl Found {
 pub(super) struct Situation<'a> {
     pub(super) plan: &'a Plan,
     pub(super) facts: &'a Facts,
+    pub(super) book: &'a Book,
     pub(super) task: TaskId,
     pub(super) input: Found,
     pub(super) letters: Found,
+    pub(super) journal_end: Offset,
     /// The changelogs show that the task has run before.
     pub(super) has_history: bool,
 }
 
 impl Situation<'_> {
-    /// The checkpoint to go on from, and whether it differs from the stored one.
+    /// The checkpoint to go on from, as the group's offsets leave it, and whether the stored one must be committed anew.
     pub(super) fn decide(
         &self,
-        stored: Option<&[u8]>,
+        stored: Option<Checkpoint>,
         cluster: &mut dyn Cluster,
         unix_ms: i64,
     ) -> Result<(Checkpoint, bool), Interrupted> {
-        let stored: Option<Checkpoint> = stored.map(format::decode).transpose().map_err(|error| {
-            Error::Unsafe(format!(
-                "the checkpoint of {} cannot be read: {error}. Run the release that wrote it.",
-                self.input_name()
+        if self.growth().is_some_and(|growth| !growth.is_done) {
+            return Err(Error::Unsafe(format!(
+                "partitions are being added to {}. If that was interrupted, run `{}` again.",
+                self.plan.name(self.stream().input),
+                self.plan.command("grow")
             ))
-        })?;
+            .into());
+        }
         let stamp = self.stamp_of(self.input.committed.as_ref())?;
         let is_vouched_for = match &stored {
-            Some(checkpoint) => {
-                checkpoint.sources.len() == 2 && stamp.is_none_or(|stamp| stamp.sequence == checkpoint.sequence)
-            }
+            Some(checkpoint) => stamp.is_none_or(|stamp| stamp.sequence == checkpoint.sequence),
             None => stamp.is_none() && (self.input.committed.is_some() || !self.has_history),
         };
         if !is_vouched_for {
             return Err(self.lost_changelog(self.stream().ledger).into());
         }
-        let mut checkpoint = match stored.clone() {
+        let mut checkpoint = match stored {
             Some(checkpoint) => self.follow_the_group(self.check_topics(checkpoint, stamp)?)?,
             None => self.begin(cluster, unix_ms)?,
         };
-        self.follow_letters(&mut checkpoint)?;
-        for &source in self.stream().sources() {
-            self.require_present(source, &checkpoint.sources[source as usize])?;
-        }
+        self.follow_letters(&mut checkpoint);
+        checkpoint.orders.key_print = self.plan.config.erasure_key.as_ref().map(ErasureKey::print);
         // A missing or cleared stamp is put back, so that a later loss of the ledger shows.
-        let has_moved = stamp.is_none() || stored.as_ref() != Some(&checkpoint);
-        Ok((checkpoint, has_moved))
+        Ok((checkpoint, stamp.is_none()))
+    }
+
+    /// Comes after the orders, which may accept what it would refuse.
+    pub(super) fn require_sources(&self, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+        let [input, letters] = &mut checkpoint.sources;
+        self.require_present(Source::Input, input)?;
+        let (topic, start) = (self.stream().dead_letters, self.letters.extent.start);
+        match (letters.topic == self.facts[topic].id, self.stream().redrives) {
+            (true, true) => self.require_present(Source::DeadLetters, letters)?,
+            (true, false) => {}
+            (false, false) => *letters = Mark::new(self.facts[topic].id, start, []),
+            (false, true) => {
+                return Err(Error::Unsafe(format!(
+                    "{} is not the dead-letter topic that this application used before, so letters that waited for a \
+                     redrive are out of reach. Name the old topic again, or give them up with: {}",
+                    self.plan.name(topic),
+                    self.skip_command("--dlq --to-earliest", topic, start)
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn growth(&self) -> Option<Growth> {
+        self.book.growths(self.plan.name(self.stream().input)).last().map(|(_, growth)| growth)
     }
 
     fn begin(&self, cluster: &mut dyn Cluster, unix_ms: i64) -> Result<Checkpoint, Interrupted> {
@@ -96,7 +121,13 @@ impl Situation<'_> {
             partitions: self.facts[stream.input].partitions,
             log_topics: Log::BOTH.map(|log| stream.log(log).map(|topic| self.facts[topic].id)),
             journal: None,
-            sources: vec![
+            orders: Obedience {
+                topic: self.facts[stream.orders].id,
+                read_to: self.book.end,
+                served: self.book.end,
+                ..Obedience::default()
+            },
+            sources: [
                 Mark::new(self.facts[stream.input].id, offset, []),
                 Mark::new(self.facts[stream.dead_letters].id, letters, []),
             ],
@@ -135,20 +166,22 @@ impl Situation<'_> {
 
     fn check_topics(&self, mut checkpoint: Checkpoint, stamp: Option<Stamp>) -> Result<Checkpoint, Error> {
         let (stream, input) = (self.stream(), &self.facts[self.stream().input]);
-        if checkpoint.sources[Source::Input as usize].topic != input.id {
+        if checkpoint.input().topic != input.id {
             return Err(Error::Unsafe(format!(
                 "{} was deleted and made again, so the offsets and ids that this application stored belong to other \
                  records. Start under a new application id.",
                 self.plan.name(stream.input)
             )));
         }
+        checkpoint.partitions = checkpoint.partitions.max(self.growth().map_or(0, |growth| growth.to));
         if checkpoint.partitions != input.partitions {
             return Err(Error::Unsafe(format!(
-                "{} had {} partitions and now has {}, so keys no longer meet their state, ids and answers. Start under \
-                 a new application id, with start_from set to the time of the change.",
+                "{} had {} partitions and now has {}, so keys no longer meet their state, ids and answers. Stop every \
+                 instance, and run `{}`.",
                 self.plan.name(stream.input),
                 checkpoint.partitions,
-                input.partitions
+                input.partitions,
+                self.plan.command("grow")
             )));
         }
         let was_accepted = stamp.is_none() && self.input.committed.is_some();
@@ -159,64 +192,58 @@ impl Situation<'_> {
                 return Err(self.lost_changelog(topic));
             }
         }
+        let topic = self.facts[stream.orders].id;
+        if checkpoint.orders.topic != topic || checkpoint.orders.read_to > self.book.end {
+            if !was_accepted {
+                return Err(self.lost_changelog(stream.orders));
+            }
+            checkpoint.orders = Obedience { topic, ..Obedience::default() };
+        }
         Ok(checkpoint)
     }
 
     /// An offset that differs from the checkpoint's was set by an operator.
     fn follow_the_group(&self, mut checkpoint: Checkpoint) -> Result<Checkpoint, Error> {
-        let mark = checkpoint.sources[Source::Input as usize].clone();
-        let Some(offset) = self.input.offset() else { return Ok(checkpoint) };
-        checkpoint.sources[Source::Input as usize] = match offset.cmp(&mark.first_unfinished()) {
-            Ordering::Equal => return Ok(checkpoint),
-            Ordering::Greater => {
-                tracing::warn!("{} skips from offset {} to {offset}", self.input_name(), mark.first_unfinished());
-                mark.to_do().for_each(|run| checkpoint.uncover(&(run.start..run.end.min(offset))));
-                mark.skipped_to(offset)
-            }
+        let at = checkpoint.input().first_unfinished();
+        let offset = self.input.offset().unwrap_or(at);
+        match offset.cmp(&at) {
+            Ordering::Equal => {}
+            Ordering::Greater => self.skip(&mut checkpoint, &(at..offset)),
             Ordering::Less if self.stream().state.is_some() && !self.plan.config.keep_state_on_replay => {
                 return Err(Error::Unsafe(format!(
-                    "the offset of {} was moved back from {} to {offset}, but the stream's stores already reflect those \
-                     records. Set keep_state_on_replay to apply them again, start under a new application id for empty \
-                     stores, or undo it with: {}",
+                    "the offset of {} was moved back from {at} to {offset}, but the stream's stores already reflect those \
+                     records. Set keep_state_on_replay to apply them again, or undo it with: {}",
                     self.input_name(),
-                    mark.first_unfinished(),
-                    self.reset_command(self.stream().input, mark.first_unfinished())
+                    self.reset_command(self.stream().input, at)
                 )));
             }
-            Ordering::Less => {
-                mark.to_do().for_each(|run| checkpoint.uncover(&run));
-                checkpoint.generation.0 += 1;
-                checkpoint.replays.push((checkpoint.generation, offset..Offset::MAX));
-                tracing::info!(
-                    "{} replays from offset {offset}, as generation {}",
-                    self.input_name(),
-                    checkpoint.generation.0
-                );
-                Mark::new(mark.topic, offset, [])
-            }
-        };
+            Ordering::Less => self.replay(&mut checkpoint, offset),
+        }
         Ok(checkpoint)
+    }
+
+    pub(super) fn skip(&self, checkpoint: &mut Checkpoint, offsets: &Range<Offset>) {
+        tracing::warn!("{} skips from offset {} to {}", self.input_name(), offsets.start, offsets.end);
+        checkpoint.give_up(offsets);
+        checkpoint.sources[Source::Input as usize] = checkpoint.input().without(offsets);
+    }
+
+    pub(super) fn replay(&self, checkpoint: &mut Checkpoint, from: Offset) {
+        checkpoint.give_up(&(from..Offset::MAX));
+        checkpoint.generation.0 += 1;
+        checkpoint.replays.push((checkpoint.generation, from..Offset::MAX));
+        checkpoint.sources[Source::Input as usize] = checkpoint.input().rewound_to(from);
+        tracing::info!("{} replays from offset {from}, as generation {}", self.input_name(), checkpoint.generation.0);
     }
 
     /// The application commits no offset for its dead letters, so one that is there is an
     /// operator's word to skip those below it.
-    fn follow_letters(&self, checkpoint: &mut Checkpoint) -> Result<(), Error> {
-        let (topic, mark) = (self.stream().dead_letters, &mut checkpoint.sources[Source::DeadLetters as usize]);
-        let id = self.facts[topic].id;
-        match self.letters.offset() {
-            Some(offset) if mark.topic == id => *mark = mark.skipped_to(offset),
-            Some(offset) => *mark = Mark::new(id, offset, []),
-            None if mark.topic == id || !self.stream().redrives => {}
-            None => {
-                return Err(Error::Unsafe(format!(
-                    "{} is not the dead-letter topic that this application used before, so letters that waited for a \
-                     redrive are out of reach. Name the old topic again, or give them up with: {}",
-                    self.plan.name(topic),
-                    self.reset_command(topic, self.letters.extent.start)
-                )));
-            }
+    fn follow_letters(&self, checkpoint: &mut Checkpoint) {
+        let (id, mark) =
+            (self.facts[self.stream().dead_letters].id, &mut checkpoint.sources[Source::DeadLetters as usize]);
+        if let Some(offset) = self.letters.offset() {
+            *mark = if mark.topic == id { mark.skipped_to(offset) } else { Mark::new(id, offset, []) };
         }
-        Ok(())
     }
 
     fn require_present(&self, source: Source, mark: &Mark) -> Result<(), Error> {
@@ -228,7 +255,11 @@ impl Situation<'_> {
                 "{name} now starts at offset {start}, but this application stopped at {at}. Up to {} records were \
                  deleted before they were processed. To accept the gap and go on: {}",
                 start.0 - at.0,
-                self.reset_command(topic, start)
+                self.skip_command(
+                    if source == Source::Input { "--to-earliest" } else { "--dlq --to-earliest" },
+                    topic,
+                    start
+                )
             )));
         }
         if mark.read_to > end {
@@ -249,12 +280,25 @@ impl Situation<'_> {
 
     fn lost_changelog(&self, topic: TopicId) -> Error {
         Error::Unsafe(format!(
-            "{}[{}] has lost what this application stored: it was deleted or cut, or its retention passed. Going on \
-             could decide events twice, pay for them again and forget dead letters. To accept that: {}",
+            "{} has lost what this application stored for partition {}: it was deleted or cut, or its retention passed. \
+             Going on could decide events twice, pay for them again, and forget dead letters or erasures. To accept \
+             that: {}",
             self.plan.name(topic),
             self.task.partition,
-            self.reset_command(self.stream().input, self.input.offset().unwrap_or(self.input.extent.start))
+            self.skip_command(
+                "--lost-changelog",
+                self.stream().input,
+                self.input.offset().unwrap_or(self.input.extent.start)
+            )
         ))
+    }
+
+    /// In the words of the program's own command, if it has one.
+    fn skip_command(&self, how: &str, topic: TopicId, offset: Offset) -> String {
+        match self.plan.config.program {
+            Some(_) => self.plan.command(&format!("skip --partition {} {how}", self.task.partition)),
+            None => self.reset_command(topic, offset),
+        }
     }
 
     fn reset_command(&self, topic: TopicId, offset: Offset) -> String {
@@ -267,7 +311,7 @@ impl Situation<'_> {
         )
     }
 
-    fn stream(&self) -> &StreamPlan {
+    pub(super) fn stream(&self) -> &StreamPlan {
         &self.plan.streams[self.task.stream]
     }
 

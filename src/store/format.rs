@@ -77,10 +77,18 @@ pub(crate) fn with_deadline(stored: &[u8], unix_ms: i64) -> Value {
     expiring
 }
 
+/// A value that says nothing but its deadline.
+pub(crate) fn marker(unix_ms: i64) -> Value {
+    with_deadline(&[VERSION, 0], unix_ms)
+}
+
+pub(crate) fn deadline(expiring: &[u8]) -> Option<i64> {
+    body(expiring).ok()?.first_chunk().copied().map(i64::from_be_bytes)
+}
+
 /// A value that cannot be read is not expired: reading it must fail, not buy it again.
 pub(crate) fn has_expired(expiring: &[u8], unix_ms: i64) -> bool {
-    let deadline = body(expiring).ok().and_then(<[u8]>::first_chunk);
-    deadline.is_some_and(|&deadline| i64::from_be_bytes(deadline) <= unix_ms)
+    deadline(expiring).is_some_and(|deadline| deadline <= unix_ms)
 }
 
 pub(crate) fn decode_expiring<T: DeserializeOwned>(expiring: &[u8]) -> Result<T, FormatError> {

@@ -19,11 +19,16 @@ pub(crate) enum Kind {
     State = 4,
     /// Only on disk: how far the changelogs are reflected there.
     Positions = 5,
+    /// The keyed hash of an id that was erased with its key.
+    Erased = 6,
+    /// Of a dead letter that was republished to the input.
+    Ticket = 7,
 }
 
 impl Kind {
     pub(crate) fn of(key: &[u8]) -> Option<Self> {
-        let all = [Self::Checkpoint, Self::Answer, Self::Claim, Self::State, Self::Positions];
+        let all =
+            [Self::Checkpoint, Self::Answer, Self::Claim, Self::State, Self::Positions, Self::Erased, Self::Ticket];
         all.into_iter().find(|&kind| key.first() == Some(&(kind as u8)))
     }
 
@@ -37,7 +42,7 @@ impl Kind {
     }
 
     pub(crate) fn expires(key: &[u8]) -> bool {
-        matches!(Self::of(key), Some(Self::Answer | Self::Claim))
+        matches!(Self::of(key), Some(Self::Answer | Self::Claim | Self::Erased | Self::Ticket))
     }
 }
 
@@ -64,6 +69,20 @@ impl StoreName {
         push_prefixed(&mut key, id);
         key
     }
+}
+
+/// The store's name, and the id or record key.
+pub(crate) fn split_key(key: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut rest = key.get(1..)?;
+    Some((take_prefixed(&mut rest)?, take_prefixed(&mut rest)?))
+}
+
+fn take_prefixed<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = match *rest.split_off_first()? {
+        u8::MAX => u32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?) as usize,
+        length => length.into(),
+    };
+    rest.split_off(..length)
 }
 
 fn push_prefixed(key: &mut Key, bytes: &[u8]) {
@@ -101,6 +120,7 @@ mod tests {
         assert_eq!(&*StoreName::new(Kind::Answer, "risk").key(b"e1"), b"\x02\x04risk\x02e1");
         let long = StoreName::new(Kind::State, "s").key(&[7; 255]);
         assert_eq!(&long[..9], b"\x04\x01s\xff\0\0\0\xff\x07");
+        assert_eq!(split_key(&long), Some((&b"s"[..], &[7; 255][..])));
         assert_eq!(Space::new("in", Partition(3)).0, [72, 6, 141, 138, 86, 222, 249, 166, 0, 0, 0, 3]);
     }
 }

@@ -35,20 +35,15 @@ impl Positions {
     }
 
     /// Why a copy at these positions cannot be caught up, if so. `empty` is a copy of nothing.
-    fn flaw(
-        &self,
-        empty: &Self,
-        ledger_end: Offset,
-        state_end: Offset,
-        tombstones_last_ms: i64,
-    ) -> Option<&'static str> {
+    fn flaw(&self, empty: &Self, ends: [Offset; 2], tombstones_last_ms: [i64; 2]) -> Option<&'static str> {
+        let (own, age) = ([self.ledger, self.state], empty.whole_at.saturating_sub(self.whole_at));
         // One marker follows the last record that a copy reflects.
-        let is_behind = self.state.next() < state_end;
+        let may_miss_deletions = |log: usize| own[log].next() < ends[log] && age >= tombstones_last_ms[log];
         if (self.ledger_topic, self.state_topic) != (empty.ledger_topic, empty.state_topic) {
             Some("it was made from other changelog topics")
-        } else if self.ledger > ledger_end || self.state > state_end {
+        } else if (0..2).any(|log| own[log] > ends[log]) {
             Some("it is ahead of its changelog")
-        } else if is_behind && empty.whole_at.saturating_sub(self.whole_at) >= tombstones_last_ms {
+        } else if (0..2).any(may_miss_deletions) {
             Some("the changelog may have forgotten deletions since")
         } else {
             None
@@ -67,20 +62,18 @@ pub(crate) struct Loader {
 
 impl Loader {
     /// Continues the local copy where that is safe, and else starts it again.
-    /// `empty` holds the topic ids, the changelogs' first offsets and the time.
+    /// `empty` holds the topic ids, the changelogs' first offsets and the time. The arrays are indexed by log.
     pub(crate) fn open(
         storage: &dyn Storage,
         space: Space,
         empty: Positions,
-        ends: (Offset, Offset),
-        tombstones_last_ms: i64,
+        ends: [Offset; 2],
+        tombstones_last_ms: [i64; 2],
     ) -> Result<Self, Error> {
         let mut positions = empty;
         if let Some(stored) = storage.get(space, &Kind::Positions.only_key())? {
             let local = format::decode::<Positions>(&stored).ok();
-            match local
-                .map_or(Some("it cannot be read"), |local| local.flaw(&empty, ends.0, ends.1, tombstones_last_ms))
-            {
+            match local.map_or(Some("it cannot be read"), |local| local.flaw(&empty, ends, tombstones_last_ms)) {
                 None => positions = local.unwrap_or(empty),
                 Some(flaw) => {
                     tracing::warn!("rebuilding a partition's local state from Kafka: {flaw}");
@@ -151,7 +144,8 @@ mod tests {
 
     #[test]
     fn a_copy_is_continued_only_where_that_is_safe() {
-        let flaw = |empty: Positions, ledger, state| LOCAL.flaw(&empty, Offset(ledger), Offset(state), 500);
+        let flaw =
+            |empty: Positions, ledger, state| LOCAL.flaw(&empty, [Offset(ledger), Offset(state)], [i64::MAX, 500]);
         assert_eq!(flaw(LOCAL, 50, 50), None);
         assert!(flaw(Positions { ledger_topic: 9, ..LOCAL }, 50, 50).is_some());
         assert!(flaw(Positions { state_topic: 9, ..LOCAL }, 50, 50).is_some());
@@ -159,6 +153,7 @@ mod tests {
         assert!(flaw(LOCAL, 50, 19).is_some());
         assert!(flaw(Positions { whole_at: 1500, ..LOCAL }, 50, 50).is_some());
         assert_eq!(flaw(Positions { whole_at: 1500, ..LOCAL }, 50, 21), None);
+        assert!(LOCAL.flaw(&Positions { whole_at: 1500, ..LOCAL }, [Offset(50), Offset(21)], [500, 500]).is_some());
     }
 
     #[test]

@@ -7,8 +7,10 @@ mod loader;
 
 pub(crate) use cache::Cache;
 pub(crate) use format::Value;
-pub(crate) use key::{Key, Kind, Space, StoreName};
+pub(crate) use key::{Key, Kind, Space, StoreName, split_key};
 pub(crate) use loader::{Loader, Positions};
+
+use std::ops::ControlFlow;
 
 use crate::error::Error;
 use crate::record::Outbox;
@@ -16,7 +18,7 @@ use crate::record::Outbox;
 /// The two changelogs of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Log {
-    /// Answers, claims and the checkpoint. Entries expire, so none is ever deleted.
+    /// Answers, claims and the checkpoint. Entries expire, and only an erasure deletes any.
     Ledger,
     /// The topology's own stores.
     State,
@@ -34,7 +36,12 @@ pub(crate) trait Storage: Send + Sync {
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error>;
 
     fn wipe(&self, space: Space) -> Result<(), Error>;
+
+    /// In the order of the keys.
+    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error>;
 }
+
+pub(crate) type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error> + 'a;
 
 /// What a task changed since it last saved, with the changelog positions that this reflects.
 #[derive(Debug)]

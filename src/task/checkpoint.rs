@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Generation, Offset};
+use crate::error::Error;
+use crate::ids::{Generation, Offset, Source};
+use crate::store::format;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -23,17 +25,63 @@ pub(crate) struct Checkpoint {
     /// Every answer below this offset of the journal is in the ledger.
     pub(crate) journal: Option<(u128, Offset)>,
     /// Indexed by source.
-    pub(crate) sources: Vec<Mark>,
+    pub(crate) sources: [Mark; 2],
+    pub(crate) orders: Obedience,
+}
+
+/// How far an operator's orders have been carried out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Obedience {
+    /// The id of their topic.
+    pub(crate) topic: u128,
+    pub(crate) read_to: Offset,
+    /// Every redrive that was ordered below this is finished.
+    pub(crate) served: Offset,
+    pub(crate) errand: Option<Errand>,
+    /// The journal is to be deleted below this offset, for an erasure.
+    pub(crate) journal_cut: Offset,
+    /// Of the owner's erasure key, so that no erasure is ordered that it could not carry out.
+    pub(crate) key_print: Option<u32>,
+}
+
+/// An ordered redrive that is under way. The dead letters are read for it alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Errand {
+    pub(crate) order: Offset,
+    pub(crate) mark: Mark,
+    pub(crate) end: Offset,
 }
 
 impl Checkpoint {
+    pub(crate) fn read(stored: &[u8]) -> Result<Self, Error> {
+        format::decode(stored).map_err(|error| {
+            Error::Unsafe(format!("a checkpoint cannot be read: {error}. Run the release that wrote it."))
+        })
+    }
+
+    pub(crate) fn input(&self) -> &Mark {
+        &self.sources[Source::Input as usize]
+    }
+
+    /// The positions that move as the task reads, indexed by source.
+    pub(super) fn moving_marks(&mut self) -> [&mut Mark; 2] {
+        let [input, letters] = &mut self.sources;
+        [input, self.orders.errand.as_mut().map_or(letters, |errand| &mut errand.mark)]
+    }
+
+    /// Notes that the present generation will never read what it has yet to do of these offsets.
+    pub(crate) fn give_up(&mut self, offsets: &Range<Offset>) {
+        for run in self.input().clone().to_do() {
+            self.uncover(&(run.start.max(offsets.start)..run.end.min(offsets.end)));
+        }
+    }
+
     /// Whether a replay decides this record anew, which makes its older dead letter void.
     pub(crate) fn is_replayed(&self, since: Generation, offset: Offset) -> bool {
         self.replays.iter().any(|(generation, range)| *generation > since && range.contains(&offset))
     }
 
-    /// Notes that the present generation will never read these offsets.
-    pub(crate) fn uncover(&mut self, hole: &Range<Offset>) {
+    fn uncover(&mut self, hole: &Range<Offset>) {
         let split = |(generation, range): (Generation, Range<Offset>)| {
             let parts = match generation == self.generation && !hole.is_empty() {
                 true => [range.start..range.end.min(hole.start), range.start.max(hole.end)..range.end],
@@ -51,16 +99,16 @@ pub(crate) struct Mark {
     pub(crate) topic: u128,
     pub(crate) read_to: Offset,
     /// Runs of unfinished offsets, each as its distance from the last one's end and its length.
-    runs: Vec<(u64, u32)>,
+    runs: Vec<(u64, u64)>,
 }
 
 impl Mark {
     /// `unfinished` ascends, and lies below `read_to`.
     pub(crate) fn new(topic: u128, read_to: Offset, unfinished: impl IntoIterator<Item = Range<Offset>>) -> Self {
-        let mut runs = Vec::<(u64, u32)>::new();
+        let mut runs = Vec::<(u64, u64)>::new();
         let mut end = 0;
         for range in unfinished {
-            let (gap, length) = (range.start.0.abs_diff(end), range.end.0.abs_diff(range.start.0) as u32);
+            let (gap, length) = (range.start.0.abs_diff(end), range.end.0.abs_diff(range.start.0));
             match runs.last_mut() {
                 Some((_, last)) if gap == 0 => *last += length,
                 _ => runs.push((gap, length)),
@@ -73,7 +121,7 @@ impl Mark {
     pub(crate) fn unfinished(&self) -> impl Iterator<Item = Range<Offset>> {
         self.runs.iter().scan(0i64, |end, &(gap, length)| {
             let start = end.saturating_add_unsigned(gap);
-            *end = start.saturating_add(length.into());
+            *end = start.saturating_add_unsigned(length);
             Some(Offset(start)..Offset(*end))
         })
     }
@@ -87,10 +135,30 @@ impl Mark {
         self.unfinished().chain([self.read_to..Offset::MAX])
     }
 
+    /// How many of these offsets are still to do.
+    pub(crate) fn left_of(&self, offsets: &Range<Offset>) -> u64 {
+        self.to_do().map(|run| run.start.max(offsets.start).until(run.end.min(offsets.end))).sum()
+    }
+
     /// Gives up what is still to do below `offset`.
     pub(crate) fn skipped_to(&self, offset: Offset) -> Self {
-        let left = self.unfinished().map(|run| run.start.max(offset)..run.end).filter(|run| !run.is_empty());
-        Self::new(self.topic, self.read_to.max(offset), left)
+        self.without(&(Offset(0)..offset))
+    }
+
+    pub(crate) fn without(&self, hole: &Range<Offset>) -> Self {
+        let read_to = self.read_to.max(hole.end);
+        let parts =
+            |run: Range<Offset>| [run.start..run.end.min(hole.start), run.start.max(hole.end)..run.end.min(read_to)];
+        Self::new(self.topic, read_to, self.to_do().flat_map(parts).filter(|run| !run.is_empty()))
+    }
+
+    /// Everything from `offset` on is to do again.
+    pub(crate) fn rewound_to(&self, offset: Offset) -> Self {
+        Self::new(
+            self.topic,
+            offset,
+            self.unfinished().map(|run| run.start..run.end.min(offset)).filter(|run| !run.is_empty()),
+        )
     }
 }
 
@@ -130,7 +198,6 @@ impl Stamp {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::format;
 
     #[test]
     fn stored_checkpoints_never_change() {
@@ -143,14 +210,22 @@ mod tests {
             partitions: 4,
             log_topics: [Some(5), None],
             journal: Some((6, Offset(7))),
-            sources: vec![Mark::new(
-                8,
-                Offset(20),
-                [10..11, 11..12, 15..16].map(|run| Offset(run.start)..Offset(run.end)),
-            )],
+            sources: [
+                Mark::new(8, Offset(20), [10..11, 11..12, 15..16].map(|run| Offset(run.start)..Offset(run.end))),
+                Mark::new(9, Offset(1), []),
+            ],
+            orders: Obedience {
+                topic: 1,
+                read_to: Offset(2),
+                served: Offset(3),
+                errand: Some(Errand { order: Offset(4), mark: Mark::new(9, Offset(5), []), end: Offset(6) }),
+                journal_cut: Offset(7),
+                key_print: Some(8),
+            },
         };
         let golden =
-            b"\x01\x09\x01\x01\x01\x04\x10\x00\x01\x06\x08\x01\x05\x00\x01\x06\x0e\x01\x08\x28\x02\x0a\x02\x03\x01";
+            b"\x01\x09\x01\x01\x01\x04\x10\x00\x01\x06\x08\x01\x05\x00\x01\x06\x0e\x08\x28\x02\x0a\x02\x03\x01\
+              \x09\x02\x00\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x0e\x01\x08";
         assert_eq!(&*format::encode(&checkpoint).unwrap(), golden);
         assert_eq!(format::decode(golden), Ok(checkpoint));
     }

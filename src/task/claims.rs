@@ -14,12 +14,20 @@ use crate::store::{Cache, Key, Value, format};
 
 /// `K` is borrowed when written and owned when read.
 #[derive(Serialize, Deserialize)]
-struct Claim<K> {
-    partition: i32,
-    offset: Offset,
+pub(crate) struct Claim<K> {
+    pub(crate) partition: i32,
+    pub(crate) offset: Offset,
     fingerprint: [u8; 8],
     /// Lets claims be erased by key, and follow their key to another partition.
-    key: Option<K>,
+    pub(crate) key: Option<K>,
+}
+
+impl Claim<serde_bytes::ByteBuf> {
+    pub(crate) fn read(stored: &[u8]) -> Result<Self, Error> {
+        format::decode_expiring(stored).map_err(|error| {
+            Error::Unsafe(format!("a stored id cannot be read: {error}. Run the release that wrote it."))
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +88,10 @@ impl Claims {
         Ok(Ruling::Passes)
     }
 
+    pub(super) fn is_held(&self, key: &Key) -> bool {
+        self.held.contains_key(key)
+    }
+
     /// A claim is stored only with its record's outcome. Were it stored sooner, skipping that
     /// record would leave its event impossible to send again.
     pub(super) fn settle(&mut self, key: Key, cache: &mut Cache) {
@@ -91,9 +103,7 @@ impl Claims {
 
 impl<K> Claim<K> {
     fn judge(&self, first: &[u8]) -> Result<Ruling, Halt> {
-        let first: Claim<serde_bytes::ByteBuf> = format::decode_expiring(first).map_err(|error| {
-            Error::Unsafe(format!("a stored id cannot be read: {error}. Run the release that wrote it."))
-        })?;
+        let first = Claim::read(first)?;
         if (first.partition, first.offset) == (self.partition, self.offset) {
             Ok(Ruling::Passes)
         } else if first.fingerprint == self.fingerprint {

@@ -21,6 +21,25 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    pub(crate) const ALL: [Self; 13] = {
+        use Cause::*;
+        [
+            Unreadable,
+            BadId,
+            ConflictingId,
+            StepFailed,
+            Panicked,
+            Unwritable,
+            TooLarge,
+            Refused,
+            CallFailed,
+            Timeout,
+            Throttled,
+            Unavailable,
+            BreakerOpen,
+        ]
+    };
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Unreadable => "unreadable",

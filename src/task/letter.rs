@@ -3,8 +3,10 @@
 use std::str::FromStr;
 
 use super::Failure;
+use crate::error::Error;
 use crate::ids::{Generation, Offset, Source};
 use crate::record::{Header, HeaderBuf, Headers, Record};
+use crate::topology::{Plan, StreamPlan};
 
 // The first five are the ones that Kafka Streams writes.
 const TOPIC: &str = "__streams.errors.topic";
@@ -17,11 +19,17 @@ const CLASS: &str = "umavez.error.class";
 const ATTEMPTS: &str = "umavez.error.attempts";
 const REDRIVES: &str = "umavez.redrives";
 const APPLICATION: &str = "umavez.application";
-pub(super) const GENERATION: &str = "umavez.generation";
+pub(crate) const GENERATION: &str = "umavez.generation";
 const TIMESTAMP: &str = "umavez.timestamp";
 pub(super) const TRUNCATED: &str = "umavez.truncated";
 
-const ADDED: [&str; 13] = [
+/// On a letter's copy in the input topic.
+pub(crate) const REPUBLISHED: &str = "umavez.republished";
+/// On an output: where its record is in the input.
+pub(crate) const ORIGIN: &str = "umavez.origin";
+
+const ADDED: [&str; 14] = [
+    REPUBLISHED,
     TOPIC,
     PARTITION,
     OFFSET,
@@ -41,22 +49,54 @@ const THIS_VERSION: u32 = 1;
 
 /// How a record came to this pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Trip {
+pub(crate) struct Trip {
     pub(super) source: Source,
     /// In that source. The record itself shows its offset in the input.
     pub(super) offset: Offset,
-    pub(super) generation: Generation,
+    pub(crate) generation: Generation,
     /// Calls made for it in all its passes.
-    pub(super) attempts: u32,
+    pub(crate) attempts: u32,
     /// Before this pass.
-    pub(super) redrives: u32,
+    pub(crate) redrives: u32,
+    /// It is a republished letter.
+    pub(super) has_ticket: bool,
+}
+
+impl Trip {
+    pub(super) fn first(offset: Offset, generation: Generation) -> Self {
+        Self { source: Source::Input, offset, generation, attempts: 0, redrives: 0, has_ticket: false }
+    }
+}
+
+/// A dead letter of this stream, as its headers describe it.
+pub(crate) struct Letter<'a> {
+    /// As it is in the dead-letter topic.
+    pub(crate) record: Record<'a>,
+    pub(crate) trip: Trip,
+    /// These two are the input record's.
+    pub(crate) origin: Offset,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) is_transient: bool,
+    pub(crate) is_truncated: bool,
+    pub(crate) error: &'a str,
+    pub(crate) message: &'a str,
+}
+
+impl<'a> Letter<'a> {
+    /// The record as it was in the input.
+    pub(crate) fn content(&self, headers: &'a mut HeaderBuf) -> Record<'a> {
+        headers.clear();
+        headers.extend(own_headers(self.record.headers));
+        Record { offset: self.origin, timestamp: self.timestamp, headers: headers.view(), ..self.record }
+    }
 }
 
 /// Whose letters they are.
 #[derive(Clone, Copy)]
-pub(super) struct Sender<'a> {
-    pub(super) application: &'a str,
-    pub(super) topic: &'a str,
+pub(crate) struct Sender<'a> {
+    application: &'a str,
+    topic: &'a str,
+    letters: &'a str,
 }
 
 /// The headers that the record had in the input.
@@ -64,7 +104,12 @@ pub(super) fn own_headers(headers: Headers<'_>) -> impl Iterator<Item = Header<'
     headers.iter().filter(|header| !ADDED.iter().any(|added| added.as_bytes() == header.name))
 }
 
-impl Sender<'_> {
+impl<'a> Sender<'a> {
+    pub(crate) fn of(plan: &'a Plan, stream: &StreamPlan) -> Self {
+        let (topic, letters) = (plan.name(stream.input), plan.name(stream.dead_letters));
+        Self { application: &plan.config.application_id, topic, letters }
+    }
+
     pub(super) fn describe(
         self,
         record: Record<'_>,
@@ -87,36 +132,45 @@ impl Sender<'_> {
         headers.add_number(TIMESTAMP, record.timestamp.unwrap_or(-1));
     }
 
-    /// Whether a later release wrote the letter for this stream. Skipping it would lose its event.
-    pub(super) fn is_from_a_later_release(self, letter: Record<'_>) -> bool {
-        self.sent(letter) && number(letter, VERSION).is_some_and(|version: u32| version > THIS_VERSION)
-    }
-
-    fn sent(self, letter: Record<'_>) -> bool {
-        let has = |name, value| letter.headers.text(name) == Some(value);
-        has(APPLICATION, self.application) && has(TOPIC, self.topic)
-    }
-
-    /// The input record inside a transient letter of this sender, or `None` for any other letter.
-    pub(super) fn open<'a>(self, letter: Record<'a>, headers: &'a mut HeaderBuf) -> Option<(Record<'a>, Trip)> {
-        let is_ours = self.sent(letter) && number(letter, PARTITION) == Some(letter.partition.0);
-        if !is_ours || letter.headers.text(CLASS) != Some("transient") {
-            return None;
+    /// `None` for a record that is not this stream's letter.
+    pub(crate) fn open(self, record: Record<'_>) -> Result<Option<Letter<'_>>, Error> {
+        let mut values = [None; ADDED.len()];
+        for Header { name, value } in record.headers.iter() {
+            if let Some(index) = ADDED.iter().position(|added| added.as_bytes() == name) {
+                values[index] = value.and_then(|value| str::from_utf8(value).ok());
+            }
         }
-        let trip = Trip {
-            source: Source::DeadLetters,
-            offset: letter.offset,
-            generation: Generation(number(letter, GENERATION)?),
-            attempts: number(letter, ATTEMPTS)?,
-            redrives: number(letter, REDRIVES)?,
+        let text = |name| values[ADDED.iter().position(|&added| added == name)?];
+        if (text(APPLICATION), text(TOPIC)) != (Some(self.application), Some(self.topic)) {
+            return Ok(None);
+        }
+        // Skipping it would lose its event.
+        if number(text(VERSION)).is_some_and(|version: u32| version > THIS_VERSION) {
+            let place = format_args!("{}[{}] at offset {}", self.letters, record.partition, record.offset);
+            return Err(Error::Unsafe(format!("a later release wrote the dead letter in {place}. Run that release.")));
+        }
+        let letter = || {
+            let trip = Trip {
+                source: Source::DeadLetters,
+                attempts: number(text(ATTEMPTS))?,
+                redrives: number(text(REDRIVES))?,
+                ..Trip::first(record.offset, Generation(number(text(GENERATION))?))
+            };
+            Some(Letter {
+                record,
+                trip,
+                origin: Offset(number(text(OFFSET))?),
+                timestamp: Some(number(text(TIMESTAMP))?).filter(|&timestamp| timestamp >= 0),
+                is_transient: text(CLASS)? == "transient",
+                is_truncated: text(TRUNCATED).is_some(),
+                error: text(EXCEPTION).unwrap_or_default(),
+                message: text(MESSAGE).unwrap_or_default(),
+            })
         };
-        let timestamp = Some(number(letter, TIMESTAMP)?).filter(|&timestamp| timestamp >= 0);
-        headers.clear();
-        headers.extend(own_headers(letter.headers));
-        Some((Record { offset: Offset(number(letter, OFFSET)?), timestamp, headers: headers.view(), ..letter }, trip))
+        Ok(letter().filter(|_| number(text(PARTITION)) == Some(record.partition.0)))
     }
 }
 
-fn number<T: FromStr>(letter: Record<'_>, name: &str) -> Option<T> {
-    letter.headers.text(name)?.parse().ok()
+fn number<T: FromStr>(text: Option<&str>) -> Option<T> {
+    text?.parse().ok()
 }

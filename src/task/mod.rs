@@ -2,10 +2,13 @@
 
 mod checkpoint;
 mod claims;
+mod erased;
 mod failure;
 mod letter;
 mod offsets;
 mod pass;
+mod redrive;
+mod rehearsal;
 mod seal;
 mod settle;
 mod waitlist;
@@ -13,14 +16,17 @@ mod waitlist;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(crate) use checkpoint::{Checkpoint, Mark, Stamp};
+pub(crate) use checkpoint::{Checkpoint, Errand, Mark, Obedience, Stamp};
+pub(crate) use claims::Claim;
 pub(crate) use failure::{Cause, Failure};
+pub(crate) use letter::{GENERATION, Letter, ORIGIN, REPUBLISHED, Sender};
 pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, unstorable};
+pub(crate) use redrive::Outstanding;
+pub(crate) use rehearsal::Rehearsal;
 pub(crate) use seal::TaskBatch;
 pub(crate) use waitlist::Slot;
 
-use claims::Claims;
-use letter::{Sender, Trip};
+use letter::Trip;
 use offsets::Tracker;
 use pass::{Progress, Workbench};
 use settle::{Filling, Settled};
@@ -29,8 +35,9 @@ use waitlist::{Alarms, Waitlist};
 use crate::error::Error;
 use crate::guard::{Lane, Question, Verdict};
 use crate::ids::{Offset, Source, TaskId};
+use crate::orders::{Erasures, Rules};
 use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
-use crate::store::{Cache, Key, Positions, Space, Storage, Value};
+use crate::store::{Cache, Key, Kind, Positions, Storage, Value};
 use crate::time::millis;
 use crate::topology::{Facts, Plan};
 
@@ -48,6 +55,14 @@ pub(crate) struct Restored {
     pub(crate) positions: Positions,
     /// Paid for, and perhaps never committed.
     pub(crate) answers: Vec<(Key, Value)>,
+    /// What orders delete from the stores, to be committed with the checkpoint.
+    pub(crate) changes: Vec<(Key, Value)>,
+    /// It reads nothing: after its first commit the orders need another restore.
+    pub(crate) is_interim: bool,
+    pub(crate) rules: Rules,
+    pub(crate) erasures: Option<Arc<Erasures>>,
+    /// Whether calls are paused, by the orders below this offset.
+    pub(crate) pause: (bool, Offset),
 }
 
 pub(crate) struct Task {
@@ -57,7 +72,10 @@ pub(crate) struct Task {
     checkpoint: Checkpoint,
     positions: Positions,
     /// Indexed by source.
-    trackers: Vec<Tracker>,
+    trackers: [Tracker; 2],
+    rules: Rules,
+    outstanding: Outstanding,
+    is_interim: bool,
     bench: Workbench,
     filling: Filling,
     waitlist: Waitlist,
@@ -82,22 +100,16 @@ impl Task {
         restored: Restored,
         unix_ms: i64,
     ) -> Result<Self, Error> {
-        let Restored { task: id, facts, checkpoint, has_moved, positions, answers } = restored;
-        let stream = &plan.streams[id.stream];
+        let Restored { task: id, facts, mut checkpoint, has_moved, positions, answers, changes, .. } = restored;
         let mut task = Self {
             id,
             positions,
-            trackers: checkpoint.sources.iter().map(Tracker::new).collect(),
+            trackers: checkpoint.moving_marks().map(|mark| Tracker::new(mark)),
+            rules: restored.rules,
+            outstanding: Outstanding::new(&checkpoint),
+            is_interim: restored.is_interim,
             checkpoint,
-            bench: Workbench {
-                task: id,
-                cache: Cache::new(storage, Space::new(plan.name(stream.input), id.partition)),
-                claims: Claims::new(facts[stream.ledger].max_bytes),
-                questions: Vec::new(),
-                max_state_bytes: stream.state.map_or(0, |topic| facts[topic].max_bytes),
-                scratch: Vec::new(),
-                passes: 0,
-            },
+            bench: Workbench::new(&plan, &facts, id, storage, restored.erasures),
             filling: Filling::new(plan.clone(), facts, id),
             waitlist: Waitlist::default(),
             spare: Progress::default(),
@@ -111,10 +123,38 @@ impl Task {
             must_commit_first: has_moved,
             plan,
         };
+        changes.into_iter().for_each(|(key, value)| task.bench.cache.put(key, value));
         for (key, answer) in answers {
             task.keep_answer(key, answer, unix_ms)?;
         }
         Ok(task)
+    }
+
+    /// What to fetch, and from where.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (Source, Offset)> {
+        let reads_letters = self.plan.streams[self.id.stream].redrives || self.checkpoint.orders.errand.is_some();
+        let sources = [Source::Input].into_iter().chain(reads_letters.then_some(Source::DeadLetters));
+        sources.filter(|_| !self.is_interim).map(|source| (source, self.position(source)))
+    }
+
+    /// Notes an order that asks nothing of this task.
+    pub(crate) fn pass_order(&mut self, offset: Offset) {
+        if self.checkpoint.orders.read_to == offset {
+            (self.checkpoint.orders.read_to, self.has_changed) = (offset.next(), true);
+        }
+    }
+
+    pub(crate) fn needs_a_restore(&self, end_of_orders: Offset) -> bool {
+        let Obedience { read_to, errand, .. } = &self.checkpoint.orders;
+        let is_served = |errand: &Errand| self.trackers[Source::DeadLetters as usize].first_unfinished() >= errand.end;
+        self.is_interim || *read_to < end_of_orders || errand.as_ref().is_some_and(is_served)
+    }
+
+    /// Kafka compacts only what a later write has closed, and an erasure must end within a stated time.
+    pub(crate) fn nudge_compaction(&mut self) {
+        if self.bench.erasures.is_some() && self.plan.streams[self.id.stream].state.is_some() {
+            self.bench.cache.put(Kind::State.only_key(), Value::new());
+        }
     }
 
     /// The admission bound. One record always fits, whatever its size.
@@ -129,7 +169,13 @@ impl Task {
         match fetched {
             Fetched::End(offset) => self.has_changed |= tracker.pass_to(offset),
             Fetched::Record(record) if tracker.admit(record.offset) => match source {
-                Source::Input => self.admit(record, unix_ms)?,
+                Source::Input => {
+                    let trip = Trip::first(record.offset, self.checkpoint.generation);
+                    match redrive::ticket_key(record) {
+                        None => self.admit(record, trip, unix_ms)?,
+                        Some(ticket) => self.admit_copy(ticket, record, trip, unix_ms)?,
+                    }
+                }
                 Source::DeadLetters => self.admit_letter(record, unix_ms)?,
             },
             Fetched::Record(_) => self.has_changed = true,
@@ -137,9 +183,7 @@ impl Task {
         Ok(())
     }
 
-    fn admit(&mut self, record: Record<'_>, unix_ms: i64) -> Result<(), Error> {
-        let generation = self.checkpoint.generation;
-        let trip = Trip { source: Source::Input, offset: record.offset, generation, attempts: 0, redrives: 0 };
+    fn admit(&mut self, record: Record<'_>, trip: Trip, unix_ms: i64) -> Result<(), Error> {
         self.checkpoint.stream_time = self.checkpoint.stream_time.max(record.timestamp);
 
         let has_turn = self.waitlist.is_free(record.key);
@@ -153,36 +197,11 @@ impl Task {
             self.has_changed = true;
             return Ok(());
         }
-        self.trackers[Source::Input as usize].hold(record.offset);
+        self.trackers[Source::Input as usize].hold(trip.offset);
         let progress = std::mem::replace(&mut self.spare, self.waitlist.spare());
         let slot = self.waitlist.insert(OwnedRecord::new(record), trip, progress);
         self.waitlist.line_up(slot);
         self.collect_questions(slot);
-        Ok(())
-    }
-
-    fn admit_letter(&mut self, letter: Record<'_>, unix_ms: i64) -> Result<(), Error> {
-        let stream = &self.plan.streams[self.id.stream];
-        let sender = Sender { application: &self.plan.config.application_id, topic: self.plan.name(stream.input) };
-        if sender.is_from_a_later_release(letter) {
-            let place = format_args!(
-                "{}[{}] at offset {}",
-                self.plan.name(stream.dead_letters),
-                letter.partition,
-                letter.offset
-            );
-            return Err(Error::Unsafe(format!("a later release wrote the dead letter in {place}. Run that release.")));
-        }
-        self.has_changed = true;
-        let Some((record, trip)) = sender.open(letter, &mut self.letter_headers) else { return Ok(()) };
-        self.trackers[Source::DeadLetters as usize].hold(letter.offset);
-        if self.checkpoint.is_replayed(trip.generation, record.offset) {
-            self.replayed_letters.insert((record.offset, letter.offset));
-            return Ok(());
-        }
-        let slot = self.waitlist.insert(OwnedRecord::new(record), trip, Progress::default());
-        let written = letter.timestamp.map_or(unix_ms, |written| written.min(unix_ms));
-        self.letters.set(written.saturating_add(millis(self.plan.config.redrive.wait_after(trip.redrives))), slot);
         Ok(())
     }
 
@@ -219,7 +238,7 @@ impl Task {
 
     /// The first answer stays.
     pub(crate) fn keep_answer(&mut self, key: Key, answer: Value, unix_ms: i64) -> Result<(), Error> {
-        if self.bench.cache.get_unexpired(&key, unix_ms)?.is_none() {
+        if self.bench.cache.get_unexpired(&key, unix_ms)?.is_none() && !self.bench.is_erased(&key, unix_ms)? {
             self.keep_first_answer(key, answer);
         }
         Ok(())
@@ -308,8 +327,8 @@ impl Task {
         self.waitlist.load(source).records
     }
 
-    pub(crate) fn read_to(&self, source: Source) -> Offset {
-        self.trackers[source as usize].read_to()
+    pub(crate) fn position(&self, source: Source) -> Offset {
+        self.trackers[source as usize].position()
     }
 
     pub(crate) fn cache(&self) -> &Cache {

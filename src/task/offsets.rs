@@ -1,6 +1,7 @@
 //! How far a source has been read, and which records below that are not finished.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 
 use super::checkpoint::Mark;
 use crate::ids::Offset;
@@ -9,13 +10,12 @@ pub(super) struct Tracker {
     read_to: Offset,
     unfinished: BTreeSet<Offset>,
     /// Unfinished at the checkpoint and not yet read again. All are above `unfinished`.
-    to_redo: VecDeque<Offset>,
+    to_redo: VecDeque<Range<Offset>>,
 }
 
 impl Tracker {
     pub(super) fn new(mark: &Mark) -> Self {
-        let to_redo = mark.unfinished().flat_map(|run| (run.start.0..run.end.0).map(Offset)).collect();
-        Self { read_to: mark.read_to, unfinished: BTreeSet::new(), to_redo }
+        Self { read_to: mark.read_to, unfinished: BTreeSet::new(), to_redo: mark.unfinished().collect() }
     }
 
     /// Notes that the record was read. False if it is finished already.
@@ -25,7 +25,7 @@ impl Tracker {
             self.read_to = offset.next();
             return true;
         }
-        self.to_redo.pop_front_if(|&mut first| first == offset).is_some()
+        self.to_redo.front().is_some_and(|run| run.start == offset) && self.pass_to(offset.next())
     }
 
     /// Notes that no record is left below `offset`. True if that is news.
@@ -33,8 +33,11 @@ impl Tracker {
         let mut moved = offset > self.read_to;
         self.read_to = self.read_to.max(offset);
         // Compaction may have removed an unfinished record.
-        while self.to_redo.pop_front_if(|&mut first| first < offset).is_some() {
+        while let Some(run) = self.to_redo.pop_front_if(|run| run.start < offset) {
             moved = true;
+            if offset < run.end {
+                self.to_redo.push_front(offset..run.end);
+            }
         }
         moved
     }
@@ -53,15 +56,17 @@ impl Tracker {
     }
 
     pub(super) fn first_unfinished(&self) -> Offset {
-        *self.unfinished.first().or(self.to_redo.front()).unwrap_or(&self.read_to)
+        self.unfinished.first().copied().unwrap_or_else(|| self.position())
     }
 
-    pub(super) fn read_to(&self) -> Offset {
-        self.read_to
+    /// Of the next record to read.
+    pub(super) fn position(&self) -> Offset {
+        self.to_redo.front().map_or(self.read_to, |run| run.start)
     }
 
     pub(super) fn mark(&self, topic: u128) -> Mark {
-        Mark::new(topic, self.read_to, self.unfinished.iter().chain(&self.to_redo).map(|&offset| offset..offset.next()))
+        let held = self.unfinished.iter().map(|&offset| offset..offset.next());
+        Mark::new(topic, self.read_to, held.chain(self.to_redo.iter().cloned()))
     }
 }
 

@@ -18,10 +18,12 @@ use crate::codec::Encode;
 use crate::error::Error;
 use crate::guard::Question;
 use crate::ids::TaskId;
+use crate::orders::Erasures;
 use crate::record::{Outbox, Outgoing, Record};
 use crate::store::format::{self, FormatError};
-use crate::store::{Cache, Key, StoreName, Value};
+use crate::store::{Cache, Key, Space, Storage, StoreName, Value};
 use crate::time::millis;
+use crate::topology::{Facts, Plan};
 
 pub(crate) type Flow = Result<(), Halt>;
 pub(crate) type Step<V> = Arc<dyn Fn(&mut Pass<'_>, V) -> Flow + Send + Sync>;
@@ -51,6 +53,7 @@ pub(crate) enum Skip {
     Tombstone,
     Duplicate,
     Keyless,
+    Erased,
 }
 
 /// What a pass has done so far.
@@ -69,10 +72,21 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn fail(&mut self, failure: Failure) {
+    fn undo(&mut self) {
         self.parked.clear();
         self.outputs.clear();
         self.writes.clear();
+    }
+
+    /// Ends the pass: its changes of state and its claims go to the stores.
+    pub(super) fn keep_effects(&mut self, bench: &mut Workbench) {
+        self.writes.drain(..).for_each(|(key, value)| bench.cache.put(key, value));
+        self.claims.drain(..).for_each(|key| bench.claims.settle(key, &mut bench.cache));
+        self.undo();
+    }
+
+    pub(super) fn fail(&mut self, failure: Failure) {
+        self.undo();
         // A record that is wrong for good stays so, whatever else went wrong with it.
         if self.failure.as_ref().is_none_or(|first| first.cause.is_transient()) {
             self.failure = Some(failure);
@@ -93,12 +107,46 @@ pub(super) struct Workbench {
     pub(super) claims: Claims,
     /// Asked by the last run.
     pub(super) questions: Vec<Question>,
-    pub(super) max_state_bytes: usize,
-    pub(super) scratch: Vec<u8>,
-    pub(super) passes: u64,
+    pub(super) erasures: Option<Arc<Erasures>>,
+    pub(super) answer_stores: Vec<StoreName>,
+    pub(super) retention_ms: i64,
+    max_state_bytes: usize,
+    scratch: Vec<u8>,
+    passes: u64,
 }
 
 impl Workbench {
+    pub(super) fn new(
+        plan: &Plan,
+        facts: &Facts,
+        task: TaskId,
+        storage: Arc<dyn Storage>,
+        erasures: Option<Arc<Erasures>>,
+    ) -> Self {
+        let stream = &plan.streams[task.stream];
+        Self {
+            task,
+            cache: Cache::new(storage, Space::new(plan.name(stream.input), task.partition)),
+            claims: Claims::new(facts[stream.ledger].max_bytes),
+            questions: Vec::new(),
+            erasures,
+            answer_stores: stream.externals.iter().map(|id| plan.externals[id.0].store.clone()).collect(),
+            retention_ms: millis(stream.retention),
+            max_state_bytes: stream.state.map_or(0, |topic| facts[topic].max_bytes),
+            scratch: Vec::new(),
+            passes: 0,
+        }
+    }
+
+    /// The store keys of the record's claims, or else of its first calls. It changes nothing.
+    pub(super) fn ids(&mut self, entry: &Entry, record: Record<'_>) -> Vec<Key> {
+        let (mut progress, mut ids) = (Progress::default(), Vec::new());
+        let mut pass =
+            Pass { record, has_turn: true, unix_ms: 0, progress: &mut progress, bench: self, ids: Some(&mut ids) };
+        _ = catch_unwind(AssertUnwindSafe(|| entry(&mut pass)));
+        ids
+    }
+
     /// Begins a pass at `entry`, or else goes on with what it parked.
     pub(super) fn run(
         &mut self,
@@ -112,7 +160,13 @@ impl Workbench {
             self.passes += 1;
             (progress.serial, progress.skip, progress.failure, progress.cache_hits) = (self.passes, None, None, 0);
         }
-        let mut pass = Pass { record, has_turn, unix_ms, progress, bench: self };
+        if let Some(entry) = entry
+            && self.erase_if_covered(entry, record, unix_ms)?
+        {
+            progress.skip = Some(Skip::Erased);
+            return Ok(());
+        }
+        let mut pass = Pass { record, has_turn, unix_ms, progress, bench: self, ids: None };
         let flow = catch_unwind(AssertUnwindSafe(|| match entry {
             Some(entry) => entry(&mut pass),
             None => std::mem::take(&mut pass.progress.parked).into_iter().try_for_each(|parked| parked(&mut pass)),
@@ -166,6 +220,8 @@ pub(crate) struct Pass<'a> {
     unix_ms: i64,
     progress: &'a mut Progress,
     bench: &'a mut Workbench,
+    /// Set where the pass only collects the record's ids, and ends at each.
+    ids: Option<&'a mut Vec<Key>>,
 }
 
 impl<'a> Pass<'a> {
@@ -192,15 +248,25 @@ impl<'a> Pass<'a> {
     }
 
     /// Records whose id is missing must not share an answer, or pass for duplicates.
-    pub(crate) fn key_for_id(&self, store: &StoreName, id: &str) -> Result<Key, Failure> {
+    /// `None` where the value goes no further.
+    pub(crate) fn key_for_id(&mut self, store: &StoreName, id: &str) -> Result<Option<Key>, Halt> {
         const LONGEST_ID: usize = 4096;
         if !(1..=LONGEST_ID).contains(&id.len()) {
             return Err(Failure::new(
                 Cause::BadId,
                 format_args!("an id has {} bytes, not 1 to {LONGEST_ID}", id.len()),
-            ));
+            )
+            .into());
         }
-        Ok(store.key(id.as_bytes()))
+        let key = store.key(id.as_bytes());
+        if let Some(ids) = &mut self.ids {
+            ids.push(key);
+        } else if self.bench.is_erased(&key, self.unix_ms)? {
+            self.progress.skip = Some(Skip::Erased);
+        } else {
+            return Ok(Some(key));
+        }
+        Ok(None)
     }
 
     /// False if the record is a duplicate.

@@ -42,7 +42,7 @@ impl Task {
         for (_, letter) in self.replayed_letters.extract_if(..(offset, Offset(0)), |_| true) {
             self.trackers[Source::DeadLetters as usize].finish(letter);
         }
-        for (mark, tracker) in self.checkpoint.sources.iter_mut().zip(&self.trackers) {
+        for (mark, tracker) in self.checkpoint.moving_marks().into_iter().zip(&self.trackers) {
             *mark = tracker.mark(mark.topic);
         }
         self.bench.cache.put(Kind::Checkpoint.only_key(), format::encode(&self.checkpoint).unwrap_or_default());

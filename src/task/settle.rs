@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::letter::{self, Sender, Trip};
 use super::pass::{Progress, Skip, Workbench};
+use super::redrive::ticket_key;
 use super::{Cause, Failure};
 use crate::ids::{Generation, Source, TaskId};
 use crate::record::{Header, HeaderBuf, Outbox, Outgoing, Record};
+use crate::store::format;
 use crate::telemetry::Tally;
 use crate::topology::{Facts, Plan};
 
@@ -39,9 +41,11 @@ pub(super) enum Settled {
 /// A task's share of the batch that is filling.
 pub(super) struct Filling {
     plan: Arc<Plan>,
-    facts: Facts,
+    pub(super) facts: Facts,
     task: TaskId,
     headers: HeaderBuf,
+    /// `INPUT:PARTITION:`, and then room for an offset.
+    origin: (String, usize),
     pub(super) outputs: Outbox,
     pub(super) tally: Tally,
     /// A sample for the log.
@@ -51,7 +55,8 @@ pub(super) struct Filling {
 impl Filling {
     pub(super) fn new(plan: Arc<Plan>, facts: Facts, task: TaskId) -> Self {
         let (headers, outputs, tally) = Default::default();
-        Self { plan, facts, task, headers, outputs, tally, last_failure: None }
+        let origin = format!("{}:{}:", plan.name(plan.streams[task.stream].input), task.partition);
+        Self { origin: (origin.clone(), origin.len()), plan, facts, task, headers, outputs, tally, last_failure: None }
     }
 
     /// Leaves `progress` ready for another pass.
@@ -75,11 +80,12 @@ impl Filling {
                 return settled;
             }
         }
-        progress.outputs.clear();
-        progress.writes.drain(..).for_each(|(key, value)| bench.cache.put(key, value));
-        progress.claims.drain(..).for_each(|key| bench.claims.settle(key, &mut bench.cache));
+        progress.keep_effects(bench);
+        if let Some(key) = trip.has_ticket.then(|| ticket_key(record)).flatten() {
+            bench.cache.put(key, format::marker(unix_ms.saturating_add(bench.retention_ms)));
+        }
         self.tally.cache_hits += u64::from(progress.cache_hits);
-        self.tally.redriven += u64::from(trip.source == Source::DeadLetters);
+        self.tally.redriven += u64::from(trip.source == Source::DeadLetters || trip.has_ticket);
         Settled::Done
     }
 
@@ -96,6 +102,7 @@ impl Filling {
                 Some(Skip::Duplicate) => &mut self.tally.duplicates,
                 Some(Skip::Tombstone) => &mut self.tally.tombstones,
                 Some(Skip::Keyless) => &mut self.tally.keyless,
+                Some(Skip::Erased) => &mut self.tally.erased,
             } += 1;
             return Ok(());
         }
@@ -107,8 +114,13 @@ impl Filling {
         self.headers.clear();
         self.headers.extend(record.headers.iter().filter(is_trace_header));
         // A header costs librdkafka three allocations, more than a plain stateful step takes.
-        if stream.journal.is_some() || trip.generation > Generation(0) {
+        if stream.has_ids || trip.generation > Generation(0) {
             self.headers.add_number(letter::GENERATION, trip.generation.0);
+        }
+        if stream.has_ids {
+            let (origin, prefix) = &mut self.origin;
+            origin.replace_range(*prefix.., itoa::Buffer::new().format(record.offset.0));
+            self.headers.add(letter::ORIGIN, origin);
         }
         let envelope = Outgoing {
             topic: stream.output,
@@ -127,7 +139,7 @@ impl Filling {
 
     fn write_letter(&mut self, record: Record<'_>, mut trip: Trip, failure: &Failure, unix_ms: i64) -> Settled {
         let stream = &self.plan.streams[self.task.stream];
-        let sender = Sender { application: &self.plan.config.application_id, topic: self.plan.name(stream.input) };
+        let sender = Sender::of(&self.plan, stream);
         if trip.source == Source::DeadLetters && failure.uses_a_redrive {
             trip.redrives = trip.redrives.saturating_add(1);
         }

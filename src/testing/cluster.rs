@@ -47,6 +47,7 @@ impl MemoryCluster {
             is_compacted: false,
             timestamp_skew: -i64::MAX..=HOUR_MS,
             tombstones_last_ms: 24 * HOUR_MS,
+            may_write: true,
         };
         let (logs, offsets, history, epochs, open) = Default::default();
         Self { facts: Facts((0..plan.topics.len()).map(topic).collect()), logs, offsets, history, epochs, open }

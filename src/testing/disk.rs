@@ -1,13 +1,13 @@
 //! A state directory in memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::cluster::Identity;
 use crate::error::Error;
 use crate::record::Outbox;
-use crate::store::{Key, Space, Storage, Value};
+use crate::store::{Key, Kind, Space, Storage, Value, Visitor};
 
 type Spaces = HashMap<[u8; Space::LENGTH], HashMap<Key, Value>>;
 
@@ -64,6 +64,16 @@ impl Storage for Mount {
                 Some(value) => stored.insert(key, Value::from_slice(value)),
                 None => stored.remove(&key),
             };
+        }
+        Ok(())
+    }
+
+    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error> {
+        let entries = self.spaces()?.get(&space.0).cloned().unwrap_or_default();
+        for (key, value) in BTreeMap::from_iter(entries).iter().filter(|(key, _)| Kind::of(key) == Some(kind)) {
+            if visit(key, value)?.is_break() {
+                break;
+            }
         }
         Ok(())
     }

@@ -45,9 +45,9 @@ impl Default for Setup {
 /// Methods panic where a test is at fault: on an invalid topology, an unknown topic, a call with no
 /// scripted reply, or an error that stops the instance.
 pub struct TestDriver {
-    world: World<Script>,
+    pub(super) world: World<Script>,
     disk: Arc<Disk>,
-    partitions: i32,
+    pub(super) partitions: i32,
 }
 
 impl TestDriver {

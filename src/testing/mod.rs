@@ -8,6 +8,7 @@ mod driver;
 mod fate;
 mod group;
 mod log;
+mod operator;
 mod record;
 mod script;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::guard::{AnswerFuture, CallContext, CallError, Guard, Question, Response, Subject};
 use crate::ids::ExternalId;
-use crate::store::{Kind, StoreName};
+use crate::store::{Kind, StoreName, format};
 use crate::task::{Flow, Pass, Step};
 
 /// A service that turns a `Request` into an `Answer`, made by
@@ -24,6 +24,8 @@ type AttemptFn<Request> = Arc<dyn Fn(Request, CallContext) -> AnswerFuture + Sen
 pub(crate) struct Service {
     pub(crate) store: StoreName,
     pub(crate) guard: Guard,
+    /// Reads a stored answer for an operator.
+    pub(crate) show: fn(&[u8]) -> Option<serde_json::Value>,
 }
 
 impl<Request: Send + 'static, Answer: Serialize + DeserializeOwned> External<Request, Answer> {
@@ -33,8 +35,9 @@ impl<Request: Send + 'static, Answer: Serialize + DeserializeOwned> External<Req
         Attempt: Future<Output = Result<Answer, CallError>> + Send,
     {
         let call = Arc::new(call);
+        let show = |stored: &[u8]| serde_json::to_value(format::decode_expiring::<Answer>(stored).ok()?).ok();
         Self {
-            service: Arc::new(Service { store: StoreName::new(Kind::Answer, name), guard }),
+            service: Arc::new(Service { store: StoreName::new(Kind::Answer, name), guard, show }),
             attempt: Arc::new(move |request, context| {
                 let call = call.clone();
                 // A call's future is often large. Boxed apart, it is made and freed where it runs.
@@ -71,7 +74,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, 
     }
 
     pub(super) fn run(self: &Arc<Self>, pass: &mut Pass<'_>, value: V, id: String) -> Flow {
-        let key = pass.key_for_id(&self.service.store, &id)?;
+        let Some(key) = pass.key_for_id(&self.service.store, &id)? else { return Ok(()) };
         if let Some(answer) = pass.answer(&self.service.store, &key)? {
             pass.count_cache_hit();
             return (self.next)(pass, (value, answer));

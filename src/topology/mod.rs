@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use external::External;
-pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts};
+pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts, require_name};
 pub use stream::Stream;
 
 use crate::codec::Decode;

@@ -33,7 +33,11 @@ pub(crate) struct StreamPlan {
     pub(crate) state: Option<TopicId>,
     /// Only with a call.
     pub(crate) journal: Option<TopicId>,
+    /// The same for every stream.
+    pub(crate) orders: TopicId,
     pub(crate) externals: Vec<ExternalId>,
+    /// Its records have ids, by which an operator can follow them.
+    pub(crate) has_ids: bool,
     /// How long the ledger and the journal must keep a record.
     pub(crate) retention: Duration,
     /// Only calls fail transiently, so other streams have nothing to redrive.
@@ -48,6 +52,7 @@ pub(crate) enum Role {
     Ledger,
     State,
     Journal,
+    Orders,
 }
 
 impl StreamPlan {
@@ -60,11 +65,8 @@ impl StreamPlan {
             (Role::Ledger, self.ledger),
         ];
         let state = self.state.map(|topic| (Role::State, topic));
-        always.into_iter().chain(state).chain(self.journal.map(|topic| (Role::Journal, topic)))
-    }
-
-    pub(crate) fn sources(&self) -> &'static [Source] {
-        if self.redrives { &[Source::Input, Source::DeadLetters] } else { &[Source::Input] }
+        let journal = self.journal.map(|topic| (Role::Journal, topic));
+        always.into_iter().chain(state).chain(journal).chain([(Role::Orders, self.orders)])
     }
 
     pub(crate) fn source(&self, source: Source) -> TopicId {
@@ -117,7 +119,7 @@ impl Plan {
 
         let expiries = outline.externals.iter().map(|id| self.externals[id.0].guard.expiry);
         // The checkpoint is in the ledger too, and must outlast a long stop.
-        let retention = expiries.chain(outline.claim_expiries).fold(30 * DAY, Duration::max);
+        let retention = expiries.chain(outline.claim_expiries.iter().copied()).fold(30 * DAY, Duration::max);
         let has_calls = !outline.externals.is_empty();
         let internal = |suffix| format!("{application}-{input}-{suffix}");
         let stream = StreamPlan {
@@ -128,6 +130,8 @@ impl Plan {
             ledger: self.topic(internal("changelog"))?,
             state: (!outline.stores.is_empty()).then(|| self.topic(internal("state-changelog"))).transpose()?,
             journal: has_calls.then(|| self.topic(internal("journal"))).transpose()?,
+            orders: self.topic(format!("{application}-umavez-orders"))?,
+            has_ids: has_calls || !outline.claim_expiries.is_empty(),
             externals: outline.externals,
             retention,
             redrives: has_calls && self.config.redrive.automatic,
@@ -149,12 +153,17 @@ impl Plan {
         self.topics.iter().position(|known| known == name).map(TopicId)
     }
 
+    /// An operator's command, as it is typed.
+    pub(crate) fn command(&self, arguments: &str) -> String {
+        self.config.program.as_ref().map_or_else(|| arguments.to_owned(), |program| format!("{program} {arguments}"))
+    }
+
     pub(crate) fn name(&self, topic: TopicId) -> &str {
         &self.topics[topic.0]
     }
 }
 
-fn require_name(what: &str, name: &str) -> Result<(), Error> {
+pub(crate) fn require_name(what: &str, name: &str) -> Result<(), Error> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     require((1..=249).contains(&name.len()) && name.bytes().all(is_legal) && !matches!(name, "." | ".."), || {
         format!("{what} {name:?} is not valid in Kafka: use 1 to 249 ASCII letters, digits, '.', '_' and '-'")
@@ -190,6 +199,7 @@ pub(crate) struct TopicFacts {
     /// How far a timestamp may be from the broker's clock, in milliseconds.
     pub(crate) timestamp_skew: RangeInclusive<i64>,
     pub(crate) tombstones_last_ms: i64,
+    pub(crate) may_write: bool,
 }
 
 impl TopicFacts {

@@ -154,7 +154,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         self.outline.dedups_late |= !self.outline.externals.is_empty() || !self.outline.stores.is_empty();
         let claims = StoreName::new(Kind::Claim, "");
         self.then(move |pass, value, next| {
-            let key = pass.key_for_id(&claims, &id(&value).into())?;
+            let Some(key) = pass.key_for_id(&claims, &id(&value).into())? else { return Ok(()) };
             if pass.claim(key, expiry)? { next(pass, value) } else { pass.skip(Skip::Duplicate) }
         })
     }

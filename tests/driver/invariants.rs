@@ -271,7 +271,7 @@ fn nothing_silent_a_lost_changelog_stops_the_instance() {
     job.run_until_idle();
     job.lose_disk();
     job.delete_records("test-in-changelog", i64::MAX);
-    assert!(refusal(&mut job).starts_with("test-in-changelog[0] has lost what this application stored"));
+    assert!(refusal(&mut job).starts_with("test-in-changelog has lost what this application stored for partition 0"));
 }
 
 #[test]

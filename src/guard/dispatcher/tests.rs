@@ -32,11 +32,16 @@ fn timed_out() -> (Dispatcher, Ticket, Instant) {
         Arc::new(Subject { task: TaskId { stream: 0, partition: Partition(0) }, key: [1][..].into(), id: "e1".into() });
     let request: Request = Box::new(|_| Box::pin(std::future::pending()));
     dispatcher.ask(Question { external, subject, request }, Slot::default(), Lane::Fresh);
-    dispatcher.advance(true, now);
+    advance(&mut dispatcher, true, now);
     let ticket = actions(&mut dispatcher).1.unwrap();
-    dispatcher.advance(true, now + guard.timeout);
+    advance(&mut dispatcher, true, now + guard.timeout);
     assert_eq!(actions(&mut dispatcher).0, ["cancel"]);
     (dispatcher, ticket, now + guard.timeout)
+}
+
+fn advance(dispatcher: &mut Dispatcher, may_call: bool, now: Instant) {
+    dispatcher.fire_timers(now);
+    dispatcher.serve_queues(may_call, now);
 }
 
 #[test]
@@ -48,13 +53,13 @@ fn a_late_answer_is_the_one_outcome_wherever_the_retry_has_got_to() {
         (BACKOFF, true, &["start", "cancel", "answered"]),
     ] {
         let (mut dispatcher, ticket, now) = timed_out();
-        dispatcher.advance(may_start, now + elapsed);
+        advance(&mut dispatcher, may_start, now + elapsed);
         assert!(dispatcher.handle_answer(&ticket, now + elapsed));
         let (done, retry) = actions(&mut dispatcher);
         assert_eq!(done, expected);
 
         assert!(retry.is_none_or(|retry| !dispatcher.handle_answer(&retry, now + elapsed)));
-        dispatcher.advance(true, now + Duration::from_secs(3600));
+        advance(&mut dispatcher, true, now + Duration::from_secs(3600));
         assert_eq!((actions(&mut dispatcher).0.len(), dispatcher.calls_in_flight()), (0, 0));
         assert!(dispatcher.is_idle() && dispatcher.has_room_for_a_letter(now));
     }
@@ -63,7 +68,7 @@ fn a_late_answer_is_the_one_outcome_wherever_the_retry_has_got_to() {
 #[test]
 fn a_late_error_does_not_pass_for_the_retrys() {
     let (mut dispatcher, ticket, now) = timed_out();
-    dispatcher.advance(true, now + BACKOFF);
+    advance(&mut dispatcher, true, now + BACKOFF);
     dispatcher.handle_error(&ticket, CallError::permanent("400"), now + BACKOFF);
     assert_eq!((actions(&mut dispatcher).0, dispatcher.calls_in_flight()), (vec!["start"], 1));
 }
@@ -72,10 +77,10 @@ fn a_late_error_does_not_pass_for_the_retrys() {
 fn time_for_which_the_process_stood_still_is_given_back_once() {
     let (mut dispatcher, _, now) = timed_out();
     let (began, stall) = (now + BACKOFF, Duration::from_secs(60));
-    dispatcher.advance(true, began);
+    advance(&mut dispatcher, true, began);
     dispatcher.handle_stall(stall);
     dispatcher.handle_stall(stall);
-    dispatcher.advance(true, began + stall);
+    advance(&mut dispatcher, true, began + stall);
     assert_eq!(actions(&mut dispatcher).0, ["start"]);
     assert_eq!(dispatcher.poll_timeout(began + stall), Some(began + stall + Guard::default().timeout));
 }
@@ -87,7 +92,7 @@ fn an_attempt_that_fails_across_a_freeze_is_made_again_and_does_not_count() {
     let mut made = 1;
     // Every attempt spans a freeze, and only the first of them is excused.
     loop {
-        dispatcher.advance(true, now);
+        advance(&mut dispatcher, true, now);
         let Some(ticket) = actions(&mut dispatcher).1 else { break };
         made += 1;
         dispatcher.handle_stall(BACKOFF);

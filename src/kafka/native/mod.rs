@@ -16,7 +16,7 @@ use std::ffi::{CStr, CString};
 use rdkafka::client::{Client, OAuthToken};
 use rdkafka::{ClientContext, bindings as sys};
 
-pub(super) use describe::{Described, Description, describe_topics};
+pub(super) use describe::{Described, Description, Group, describe_group, describe_topics};
 pub(super) use queue::Queue;
 use rdkafka::error::KafkaResult;
 pub(super) use writer::Writer;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Simulation, oracle};
+use super::{Simulation, oracle, orders};
 use crate::ids::{Offset, Partition};
 use crate::record::Outgoing;
 use crate::restore::GroupOffset;
@@ -13,12 +13,12 @@ use crate::testing::world::Pid;
 use crate::time::millis;
 use crate::topology::Facts;
 
-const KEYS: usize = 9;
+pub(super) const KEYS: usize = 9;
 const TOMBSTONES_LAST: Duration = Duration::from_secs(15);
 
 type Fault = fn(&mut Simulation, Pid);
 
-const FAULTS: [Fault; 9] = [
+const FAULTS: [Fault; 13] = [
     |world, pid| world.kill(pid),
     |world, pid| world.stop(pid),
     |world, pid| {
@@ -37,6 +37,10 @@ const FAULTS: [Fault; 9] = [
     lose_disk,
     begin_outage,
     halt_to_reset_offsets,
+    orders::pause,
+    orders::replay,
+    orders::redrive,
+    orders::forget,
 ];
 
 /// Gives the time by which all of it has begun.
@@ -143,7 +147,7 @@ fn begin_outage(world: &mut Simulation, _: Pid) {
 }
 
 fn halt_to_reset_offsets(world: &mut Simulation, _: Pid) {
-    if !std::mem::replace(&mut world.fate.is_halted, true) {
+    if !world.fate.oracle.desk.has_a_replay_pending() && !std::mem::replace(&mut world.fate.is_halted, true) {
         for pid in world.processes.keys().copied().collect::<Vec<_>>() {
             if world.fate.random.u8(..4) == 0 { world.kill(pid) } else { world.stop(pid) }
         }
@@ -160,7 +164,13 @@ fn reset_offsets(world: &mut Simulation) {
     }
     for place in places {
         if world.fate.random.bool() {
-            let offset = Offset(world.fate.random.i64(0..=world.cluster.log(place).extent().end.0));
+            let (committed, end) = (
+                world.cluster.offsets.get(&place).map_or(0, |it| it.offset.0),
+                world.cluster.log(place).extent().end.0,
+            );
+            let offset =
+                Offset(world.fate.random.i64(0..=if world.fate.oracle.desk.has_republished { committed } else { end }));
+            world.fate.oracle.desk.has_skipped |= offset.0 > committed;
             world.cluster.offsets.insert(place, GroupOffset { offset, metadata: String::new() });
             world.fate.oracle.outcomes.entry(place.1).or_default().note_reset(offset);
         }

@@ -41,6 +41,7 @@ impl Job {
         let mut config = Config::new("", "app", "");
         config.redrive = Redrive { delay: Duration::from_secs(1), ..Redrive::default() };
         config.keep_state_on_replay = true;
+        config.erasure_key = crate::ErasureKey::new("the simulation's secret").ok();
         let mut plan = Plan::new(self.topology(), config).unwrap();
         plan.config.memory = self.memory;
         plan

@@ -5,6 +5,7 @@
 mod faults;
 mod job;
 mod oracle;
+mod orders;
 mod outcomes;
 mod purse;
 mod seeded;
@@ -36,6 +37,7 @@ fn simulate(seed: u64) -> u64 {
         faults::restart_what_is_down(&mut world);
     }
     assert!(oracle::is_finished(&mut world), "once: work is left an hour after the last fault");
+    oracle::check_that_nothing_erased_is_stored(&world);
     oracle::check_that_a_slow_call_holds_up_only_its_key(&mut world);
     world.fate.oracle.digest.digest()
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::job::Shape;
+use super::orders::Desk;
 use super::outcomes::Outcomes;
 use super::purse::Purse;
 use super::seeded::SLOW_EVENT;
@@ -12,7 +13,8 @@ use crate::Error;
 use crate::engine::{Batch, journal};
 use crate::ids::{Offset, Partition, TaskId};
 use crate::record::Record;
-use crate::store::{Key, Kind, Positions, Space, StoreName, Value, format};
+use crate::store::{Key, Kind, Positions, Space, StoreName, Value, format, split_key};
+use crate::task::Checkpoint;
 use crate::testing::fate::Sight;
 use crate::testing::world::Pid;
 
@@ -23,6 +25,7 @@ type Changes = Vec<(Offset, Option<Value>)>;
 pub(super) struct Oracle {
     pub(super) outcomes: BTreeMap<Partition, Outcomes>,
     pub(super) purse: Purse,
+    pub(super) desk: Desk,
     pub(super) digest: xxhash_rust::xxh3::Xxh3Default,
     changes: BTreeMap<Partition, BTreeMap<Key, Changes>>,
     /// The ids that the provider has refused.
@@ -36,6 +39,12 @@ pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
     match sight {
         Sight::Called(subject) => {
             let is_owner = world.group.owner_of(subject.task) == Some(pid);
+            assert!(!oracle.desk.is_paused(subject.task.partition), "paused: a call for {}", subject.id);
+            assert!(
+                !oracle.outcomes[&subject.task.partition].is_erased(&subject.id),
+                "erased: a call for {}",
+                subject.id
+            );
             oracle.purse.note_call(pid, subject, is_owner, world.fate.job.slots, world.elapsed);
         }
         Sight::CallFailed(subject) => oracle.purse.note_failed(pid, &subject.key),
@@ -52,7 +61,11 @@ pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
 
 fn check_commit(world: &mut Simulation, batch: &Batch) {
     for part in batch.iter() {
-        world.fate.oracle.outcomes.entry(part.task.partition).or_default().begin_commit(part.stamp.sequence);
+        let Oracle { outcomes, desk, .. } = &mut world.fate.oracle;
+        let outcomes = outcomes.entry(part.task.partition).or_default();
+        outcomes.begin_commit(part.stamp.sequence);
+        let stored = part.logs[0].iter().find(|it| it.key.and_then(Kind::of) == Some(Kind::Checkpoint)).unwrap().value;
+        desk.note_checkpoint(part.task.partition, Checkpoint::read(stored.unwrap()).unwrap().orders.read_to, outcomes);
     }
     read_news(world, None);
     for part in batch.iter() {
@@ -81,7 +94,7 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
     for (topic, record) in world.cluster.news(&mut oracle.seen) {
         let outcomes = oracle.outcomes.entry(record.partition).or_default();
         if topic == stream.input {
-            outcomes.note_input(text(record.value), record.offset);
+            outcomes.note_input(text(record.value), record.key.unwrap()[0], record.offset);
         } else if topic == stream.output {
             let [id, answer, count] = text(record.value).split(' ').collect::<Vec<_>>()[..] else { unreachable!() };
             outcomes.note_output(id, generation(record), record.key.unwrap(), count.parse().unwrap());
@@ -95,21 +108,24 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
             let providers = ["refused", "call-failed", "timeout", "throttled", "unavailable", "breaker-open"];
             assert!(providers.contains(&cause), "nothing silent: a dead letter for {cause}");
             let is_final = record.headers.text("umavez.error.class") == Some("permanent");
-            let is_earned =
-                oracle.refused.contains(text(record.value)) || record.headers.text("umavez.redrives") == Some("5");
+            let is_earned = oracle.refused.contains(text(record.value))
+                || record.headers.text("umavez.redrives").unwrap().parse::<u32>().unwrap() >= 5;
             assert!(!is_final || is_earned, "once: {} is parked for no reason", text(record.value));
             outcomes.note_outcome(text(record.value), generation(record), is_final);
+            if is_final {
+                outcomes.note_parked(text(record.value), generation(record), record.offset);
+            }
         } else if Some(topic) == stream.journal {
             let is_owner = world.group.owner_of(TaskId { stream: 0, partition: record.partition }) == writer;
             for (key, _) in journal::answers_in(record).unwrap() {
                 oracle.purse.note_journalled(writer.unwrap(), key, is_owner);
             }
-        } else {
+        } else if topic != stream.orders {
             let key = Key::from_slice(record.key.unwrap());
-            if Kind::of(&key) == Some(Kind::Answer) {
-                oracle.purse.note_committed(key.clone(), format::decode_expiring(record.value.unwrap()).unwrap());
+            match record.value.filter(|_| Kind::of(&key) == Some(Kind::Answer)) {
+                Some(answer) => oracle.purse.note_committed(key.clone(), format::decode_expiring(answer).unwrap()),
+                None => oracle.purse.note_deleted(&key),
             }
-
             let changes = oracle.changes.entry(record.partition).or_default().entry(key).or_default();
             changes.push((record.offset, record.value.map(Value::from_slice)));
         }
@@ -143,7 +159,20 @@ fn check_disk(world: &Simulation, pid: Pid) {
 pub(super) fn is_finished(world: &mut Simulation) -> bool {
     let input = world.plan.streams[0].input;
     let ends = |partition| world.cluster.stable_extent((input, partition)).end;
-    !world.fate.is_halted && world.fate.oracle.outcomes.iter().all(|(&partition, it)| it.is_finished(ends(partition)))
+    !world.fate.is_halted
+        && world.fate.oracle.desk.is_clear()
+        && world.fate.oracle.outcomes.iter().all(|(&partition, it)| it.is_finished(ends(partition)))
+}
+
+pub(super) fn check_that_nothing_erased_is_stored(world: &Simulation) {
+    for (partition, changes) in &world.fate.oracle.changes {
+        let stored = changes.iter().filter(|(key, changes)| {
+            matches!(Kind::of(key), Some(Kind::Claim | Kind::Answer)) && changes.last().unwrap().1.is_some()
+        });
+        for id in stored.map(|(key, _)| text(split_key(key).map(|(_, id)| id))) {
+            assert!(!world.fate.oracle.outcomes[partition].is_erased(id), "erased: {id} is stored");
+        }
+    }
 }
 
 pub(super) fn check_that_a_slow_call_holds_up_only_its_key(world: &mut Simulation) {

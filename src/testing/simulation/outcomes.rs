@@ -13,6 +13,10 @@ struct Event {
     /// An operator skipped its first record before it had an outcome, so a duplicate may take its place.
     was_skipped: bool,
     was_dead_lettered: bool,
+    key: u8,
+    /// The generation and the offset of a permanent letter whose redrive nobody has ordered.
+    parked: Vec<(usize, Offset)>,
+    is_erased: bool,
 }
 
 #[derive(Default)]
@@ -31,13 +35,57 @@ pub(super) struct Outcomes {
 }
 
 impl Outcomes {
-    pub(super) fn note_input(&mut self, id: &str, origin: Offset) {
-        let event = Event { origin, outcomes: BTreeMap::new(), was_skipped: false, was_dead_lettered: false };
+    pub(super) fn note_input(&mut self, id: &str, key: u8, origin: Offset) {
+        let event = Event {
+            origin,
+            outcomes: BTreeMap::new(),
+            was_skipped: false,
+            was_dead_lettered: false,
+            key,
+            parked: Vec::new(),
+            is_erased: false,
+        };
         self.events.entry(id.to_owned()).or_insert(event);
     }
 
     pub(super) fn note_reset(&mut self, offset: Offset) {
         self.reset = Some(offset);
+    }
+
+    pub(super) fn note_replay(&mut self, from: Offset) {
+        self.replays.push(from);
+    }
+
+    /// `None` while a reset is pending.
+    pub(super) fn settled_offset(&self) -> Option<Offset> {
+        self.reset.is_none().then_some(self.committed)
+    }
+
+    pub(super) fn note_parked(&mut self, id: &str, generation: usize, letter: Offset) {
+        self.events.get_mut(id).unwrap().parked.push((generation, letter));
+    }
+
+    /// A permanent letter below `end` now counts as a transient one.
+    pub(super) fn note_redrive(&mut self, end: Offset) {
+        for event in self.events.values_mut() {
+            for (generation, _) in event.parked.extract_if(.., |(_, letter)| *letter < end) {
+                event.outcomes.insert(generation, false);
+                event.was_dead_lettered = true;
+            }
+        }
+    }
+
+    /// What came after the order, and has an outcome already, goes too.
+    pub(super) fn note_erasure(&mut self, key: u8, end: Offset) {
+        self.counts.remove(&[key][..]);
+        for event in self.events.values_mut().filter(|event| event.key == key) {
+            event.is_erased |= event.origin < end || !event.outcomes.is_empty();
+        }
+    }
+
+    /// Without its first record, nothing ties an event to the erasure.
+    pub(super) fn is_erased(&self, id: &str) -> bool {
+        self.events.get(id).is_some_and(|event| event.is_erased && !event.was_skipped)
     }
 
     /// Comes before the transaction's records.
@@ -58,6 +106,7 @@ impl Outcomes {
     }
 
     pub(super) fn note_outcome(&mut self, id: &str, generation: usize, is_final: bool) {
+        assert!(!self.is_erased(id), "erased: {id} has an outcome");
         let event = self.events.get_mut(id).unwrap();
         let is_superseded = event.outcomes.range(generation + 1..).next().is_some();
         assert!(!is_superseded, "once: {id} has an outcome of generation {generation} after one of a later replay");
@@ -83,7 +132,7 @@ impl Outcomes {
     fn owed(&self, event: &Event) -> Option<usize> {
         let generation = self.replays.iter().rposition(|&from| from <= event.origin).map_or(0, |index| index + 1);
         let is_skipped = (generation..=self.replays.len()).any(|since| self.skipped.contains(&(since, event.origin)));
-        (!is_skipped && !event.was_skipped).then_some(generation)
+        (!is_skipped && !event.was_skipped && !event.is_erased).then_some(generation)
     }
 
     pub(super) fn end_commit(&mut self, offset: Offset) {
@@ -102,7 +151,7 @@ impl Outcomes {
     /// Even a skip leaves no transient letter undecided.
     pub(super) fn is_finished(&self, end: Offset) -> bool {
         let is_decided = |event: &Event| {
-            event.outcomes.last_key_value().is_none_or(|(_, &is_final)| is_final)
+            (event.is_erased || event.outcomes.last_key_value().is_none_or(|(_, &is_final)| is_final))
                 && self.owed(event).is_none_or(|generation| event.outcomes.contains_key(&generation))
         };
         self.reset.is_none() && self.committed == end && self.events.values().all(is_decided)

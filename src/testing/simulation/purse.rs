@@ -55,6 +55,11 @@ impl Purse {
         assert!(before.is_none_or(|before| before == answer), "no decision without its answer: an answer changed");
     }
 
+    pub(super) fn note_deleted(&mut self, key: &Key) {
+        self.committed.remove(key);
+        self.journalled.remove(key);
+    }
+
     pub(super) fn note_used(&self, key: &Key, answer: u64) {
         assert_eq!(self.committed.get(key), Some(&answer), "no decision without its answer: {}", key.escape_ascii());
     }

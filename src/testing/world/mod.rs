@@ -4,6 +4,7 @@
 
 mod commit;
 mod membership;
+mod operator;
 mod process;
 mod restore;
 

@@ -10,7 +10,8 @@ use crate::engine::journal::JournalWrite;
 use crate::engine::{Effect, Engine, Event};
 use crate::error::Error;
 use crate::guard::{Response, Ticket};
-use crate::ids::{Offset, Source, TaskId};
+use crate::ids::{Offset, Partition, Source, TaskId};
+use crate::orders::Order;
 use crate::record::Outgoing;
 use crate::store::{Snapshot, Storage};
 use crate::testing::cluster::Producer;
@@ -29,6 +30,7 @@ pub(in crate::testing) struct Process {
     pub(super) frozen_until: Duration,
     pub(super) cut_off_until: Duration,
     positions: BTreeMap<(TaskId, Source), Offset>,
+    next_order: Offset,
     calls: BTreeSet<(usize, u64)>,
 }
 
@@ -61,6 +63,7 @@ impl<F: Fate> World<F> {
             frozen_until,
             cut_off_until,
             positions,
+            next_order: Offset(0),
             calls,
         };
         self.processes.insert(pid, process);
@@ -122,6 +125,12 @@ impl<F: Fate> World<F> {
         let Some(process) = self.processes.get_mut(&pid).filter(|it| it.cut_off_until <= self.elapsed) else {
             return Ok(false);
         };
+        let news = self.cluster.log((self.plan.streams[0].orders, Partition(0))).from(process.next_order).next();
+        if let Some(record) = news {
+            (process.next_order, moved) = (record.offset.next(), true);
+            let event = Order::read(record)?.map(|order| Event::Ordered(record.offset, Arc::new(order)));
+            event.map_or(Ok(()), |event| process.engine.handle(event, now))?;
+        }
         for (&(task, source), position) in &mut process.positions {
             let place = (self.plan.streams[task.stream].source(source), task.partition);
             let stable = self.cluster.stable_extent(place);

@@ -83,6 +83,10 @@ impl<F: Fate> Cluster for Client<'_, F> {
         Ok(places.iter().map(|&place| find(cluster.log(place))).collect())
     }
 
+    fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted> {
+        self.ask(|_| true).map(|cluster| cluster.log(place).delete_before(offset))
+    }
+
     fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted> {
         while !until.is_met(spans) {
             let end_of =

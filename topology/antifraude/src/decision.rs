@@ -19,6 +19,15 @@ pub(crate) fn decide(purchase: Purchase, score: f64, threshold: f64) -> Decision
     Decision { purchase, score, threshold, verdict: if score >= threshold { "flagged" } else { "approved" } }
 }
 
+/// Of a decision as it is in the output topic.
+pub(crate) fn verdict_in(output: &[u8]) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Written {
+        decision: String,
+    }
+    serde_json::from_slice(output).ok().map(|Written { decision }| decision)
+}
+
 /// Copies the purchase as text, so every number keeps its digits.
 pub(crate) struct DecisionCodec {
     /// Of the purchase. `None` keeps them all.

@@ -11,47 +11,76 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+use umavez::cli::Console;
 
 use crate::provider::Provider;
 use crate::settings::Settings;
 
 #[derive(Parser)]
 #[command(version, about)]
+struct Program {
+    /// A TOML file of settings
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Common options", display_order = 899)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
     /// Decide purchases until SIGTERM or Ctrl-C
     ///
-    /// Settings come from the defaults, then the file, then ANTIFRAUDE_* variables.
+    /// Settings come from the defaults, then the file, then ANTIFRAUDE_* variables, for every command.
     /// ANTIFRAUDE_PROVIDER_URL and ANTIFRAUDE_PROVIDER_FORMAT have no default.
-    Run {
-        /// A TOML file of settings
-        #[arg(long, value_name = "FILE")]
-        config: Option<PathBuf>,
-    },
+    Run,
+    #[command(flatten)]
+    Operate(Box<umavez::cli::Command>),
 }
 
 const INVALID_SETTINGS: u8 = 2;
 
-fn main() -> ExitCode {
-    let Command::Run { config } = Command::parse();
-    let (error, status) = match Settings::load(config.as_deref(), std::env::vars_os()).map(run) {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(error)) if !matches!(error.downcast_ref(), Some(umavez::Error::Config(_))) => (error, ExitCode::FAILURE),
-        Ok(Err(error)) | Err(error) => (error, ExitCode::from(INVALID_SETTINGS)),
+/// The library has threads of its own, so one is enough for the calls and the pages.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Program { config, command } = Program::parse();
+    let settings = || Settings::load(config.as_deref(), std::env::vars_os());
+    if let Command::Operate(command) = command {
+        let invalid = |error| umavez::Error::Config(format!("{error:#}"));
+        return command.run::<Program>(|| settings().and_then(console).map_err(invalid)).await;
+    }
+    let (error, status) = match settings() {
+        Err(error) => (error, ExitCode::from(INVALID_SETTINGS)),
+        Ok(settings) => match run(settings).await {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error) if matches!(error.downcast_ref(), Some(umavez::Error::Config(_))) => {
+                (error, ExitCode::from(INVALID_SETTINGS))
+            }
+            Err(error) => (error, ExitCode::FAILURE),
+        },
     };
     eprintln!("error: {error:#}");
     status
 }
 
-/// The library has threads of its own, so one is enough for the calls and the pages.
-#[tokio::main(flavor = "current_thread")]
-async fn run(settings: Settings) -> anyhow::Result<()> {
-    let Settings { config, listen, log, provider, job } = settings;
+fn start_logging(filter: Option<EnvFilter>, otherwise: &str) {
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
-        .with_env_filter(log)
+        .with_env_filter(filter.unwrap_or_else(|| EnvFilter::new(otherwise)))
         .init();
+}
+
+fn console(Settings { config, log, provider, job, .. }: Settings) -> anyhow::Result<Console> {
+    start_logging(log, "umavez=warn");
+    let provider = Provider::new(provider)?;
+    let probe = provider.probe();
+    Ok(Console::new(topology::build(job, provider), config).gist(decision::verdict_in).probe("provider", probe))
+}
+
+async fn run(Settings { config, listen, log, provider, job }: Settings) -> anyhow::Result<()> {
+    start_logging(log, "info");
     let monitor = http::serve(listen).await?;
     let topology = topology::build(job, Provider::new(provider)?);
 

@@ -16,6 +16,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use tower_service::Service;
 use umavez::CallError;
 use umavez::codec::JsonText;
 
@@ -36,6 +37,7 @@ pub(crate) struct Endpoint {
 
 pub(crate) struct Provider {
     endpoint: Endpoint,
+    connector: HttpsConnector<HttpConnector>,
     client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
 }
 
@@ -52,7 +54,22 @@ impl Provider {
         let tls = native_tls::TlsConnector::new().context("cannot set up TLS")?;
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).http1_writev(false);
-        Ok(Self { endpoint, client: client.build((tcp, tls.into()).into()) })
+        let connector = HttpsConnector::from((tcp, tls.into()));
+        Ok(Self { endpoint, client: client.build(connector.clone()), connector })
+    }
+
+    /// Connects, with TLS where the URL has it, and sends no request.
+    pub(crate) fn probe(&self) -> impl Future<Output = Result<String, String>> + use<> {
+        let (mut connector, url) = (self.connector.clone(), self.endpoint.url.clone());
+        async move {
+            let host = url.authority().map(ToString::to_string).unwrap_or_default();
+            match connector.call(url).await {
+                Ok(_) => Ok(format!(
+                    "{host} takes connections. No request was sent, so the path and credentials are untried"
+                )),
+                Err(error) => Err(format!("{host}: {}. Check ANTIFRAUDE_PROVIDER_URL.", broken(&*error))),
+            }
+        }
     }
 
     pub(crate) async fn score(&self, purchase: Bytes, event_id: &str) -> Result<f64, CallError> {

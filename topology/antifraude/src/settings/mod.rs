@@ -11,7 +11,7 @@ use anyhow::Context;
 use hyper::HeaderMap;
 use sources::Sources;
 use tracing_subscriber::EnvFilter;
-use umavez::{Config, Guard};
+use umavez::{Config, ErasureKey, Guard};
 use values::{count, decimal, duration, list, only, text};
 
 use crate::provider::Endpoint;
@@ -22,7 +22,7 @@ pub(crate) struct Settings {
     pub(crate) job: Job,
     pub(crate) provider: Endpoint,
     pub(crate) listen: SocketAddr,
-    pub(crate) log: EnvFilter,
+    pub(crate) log: Option<EnvFilter>,
 }
 
 impl Settings {
@@ -33,7 +33,7 @@ impl Settings {
         let mut given = Sources::read(file, environment)?;
         let (config, job, provider) = (config(&mut given), job(&mut given), provider(&mut given));
         let listen = given.take("listen", values::address).unwrap_or(([127, 0, 0, 1], 9464).into());
-        let log = given.take("log", |filter| EnvFilter::try_new(filter)).unwrap_or_else(|| EnvFilter::new("info"));
+        let log = given.take("log", |filter| EnvFilter::try_new(filter));
         given.finish()?;
         Ok(Self {
             config: config.context("this user has no home directory: set ANTIFRAUDE_STATE_DIR")?,
@@ -49,6 +49,8 @@ fn config(given: &mut Sources) -> Option<Config> {
     let mut config = Config::new("localhost:9092", "antifraude-service", "");
     given.set("brokers", &mut config.brokers, |brokers| list(brokers).map(|brokers| brokers.join(",")));
     given.set("application_id", &mut config.application_id, text);
+    config.program = Some("antifraude".into());
+    config.erasure_key = given.take("erasure_key", |secret| ErasureKey::new(secret));
     config.start_from = given.take("start_from", values::start_from);
     given.set("redrive", &mut config.redrive.automatic, values::switch);
     given.set("redrive_delay", &mut config.redrive.delay, duration);

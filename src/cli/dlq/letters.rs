@@ -1,0 +1,123 @@
+//! What has become of each dead letter, by its partition's checkpoint and the orders.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::cli::operator::{Checkpoints, Operator};
+use crate::error::Error;
+use crate::ids::{Offset, Partition};
+use crate::kafka::now;
+use crate::orders::{Rules, Way};
+use crate::record::{HeaderBuf, Record};
+use crate::store::Key;
+use crate::task::{Checkpoint, Letter, Mark, Outstanding, Rehearsal, Sender};
+use crate::topology::Plan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(in crate::cli) enum State {
+    /// Transient, and not yet redriven.
+    Waiting,
+    /// Permanent.
+    Parked,
+    /// Its redrive has been ordered.
+    Queued,
+    /// If that failed, a newer letter says so.
+    Redriven,
+    Discarded,
+    /// A replay decides its record instead.
+    Replayed,
+    Erased,
+}
+
+impl State {
+    /// Whether an order may yet settle it.
+    pub(super) fn is_open(self) -> bool {
+        matches!(self, Self::Waiting | Self::Parked)
+    }
+}
+
+struct Account {
+    checkpoint: Checkpoint,
+    rules: Rules,
+    outstanding: Outstanding,
+    /// What is left of the redrive that is under way.
+    errand: Vec<Range<Offset>>,
+}
+
+pub(in crate::cli) struct Letters {
+    plan: Arc<Plan>,
+    stream: usize,
+    accounts: BTreeMap<Partition, Account>,
+    identifier: Rehearsal,
+    headers: HeaderBuf,
+    unix_ms: i64,
+}
+
+impl Letters {
+    pub(in crate::cli) fn new(operator: &Operator, checkpoints: Checkpoints) -> Result<Self, Error> {
+        let topic = operator.facts[operator.stream().dead_letters].id;
+        let account = |(partition, mut checkpoint): (Partition, Checkpoint)| {
+            let [_, mark] = &mut checkpoint.sources;
+            if mark.topic != topic {
+                *mark = Mark::new(topic, Offset(0), []);
+            }
+            let errand = checkpoint.orders.errand.iter().flat_map(|errand| errand.mark.to_do()).collect();
+            let rules = operator.book.rules(operator.input(), partition, topic);
+            (partition, Account { rules, outstanding: Outstanding::new(&checkpoint), errand, checkpoint })
+        };
+        Ok(Self {
+            plan: operator.plan.clone(),
+            stream: operator.stream,
+            accounts: checkpoints.into_iter().map(account).collect(),
+            identifier: operator.identifier()?,
+            headers: HeaderBuf::default(),
+            unix_ms: now().unix_ms,
+        })
+    }
+
+    /// `None` for a record that is not this stream's letter.
+    pub(in crate::cli) fn open<'a>(&mut self, record: Record<'a>) -> Result<Option<(Letter<'a>, State)>, Error> {
+        let Some(letter) = Sender::of(&self.plan, &self.plan.streams[self.stream]).open(record)? else {
+            return Ok(None);
+        };
+        let state = match self.accounts.get(&record.partition) {
+            _ if self.identifier.has_erased(letter.content(&mut self.headers), self.unix_ms)? => Some(State::Erased),
+            account => account.and_then(|account| account.state_of(&letter)),
+        };
+        let state = state.unwrap_or(if letter.is_transient { State::Waiting } else { State::Parked });
+        Ok(Some((letter, state)))
+    }
+
+    pub(super) fn has_a_ruling(&self, letter: &Letter<'_>) -> bool {
+        self.accounts.get(&letter.record.partition).is_some_and(|account| account.rules.ruling(letter).is_some())
+    }
+
+    pub(in crate::cli) fn ids(&mut self, letter: &Letter<'_>) -> Vec<Key> {
+        self.identifier.ids(letter.content(&mut self.headers))
+    }
+}
+
+impl Account {
+    /// `None` while it is open.
+    fn state_of(&self, letter: &Letter<'_>) -> Option<State> {
+        let orders = &self.checkpoint.orders;
+        let is_served = |order: Offset| {
+            order < orders.served
+                || orders
+                    .errand
+                    .as_ref()
+                    .is_some_and(|it| it.order == order && !letter.record.offset.is_in(&self.errand))
+        };
+        match self.rules.ruling(letter) {
+            Some((_, settlement)) if settlement.way == Way::Discard => Some(State::Discarded),
+            Some(&(order, _)) if is_served(order) => Some(State::Redriven),
+            _ if self.checkpoint.is_replayed(letter.trip.generation, letter.origin) => Some(State::Replayed),
+            _ if self.outstanding.has_redriven(letter) => Some(State::Redriven),
+            ruling => ruling.map(|_| State::Queued),
+        }
+    }
+}

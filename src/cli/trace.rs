@@ -1,0 +1,124 @@
+//! Follows keys and ids through the input, the dead letters and the output.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::copy::NoStorage;
+use super::dlq::{Letters, State};
+use super::operator::{Checkpoints, Operator};
+use super::page::Bytes;
+use crate::error::Error;
+use crate::ids::{Offset, Partition};
+use crate::record::Record;
+use crate::store::{Key, split_key};
+use crate::task::{GENERATION, Letter, ORIGIN, Rehearsal};
+
+/// Keys and ids as they are typed.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(super) struct Subjects {
+    /// A record's key, such as a card. It may be given several times
+    #[arg(long, allow_hyphen_values = true)]
+    pub(super) key: Vec<String>,
+    /// A key that is not text
+    #[arg(long, value_name = "HEX", value_parser = |text: &str| hex::decode(text.trim()).map(Vec::into_boxed_slice))]
+    key_hex: Vec<Box<[u8]>>,
+    /// An event's id. It may be given several times
+    #[arg(long, allow_hyphen_values = true)]
+    pub(super) id: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Sought {
+    pub(super) keys: BTreeSet<Vec<u8>>,
+    pub(super) ids: BTreeSet<Vec<u8>>,
+}
+
+impl From<Subjects> for Sought {
+    fn from(Subjects { key, key_hex, id }: Subjects) -> Self {
+        let keys = key.into_iter().map(String::into_bytes).chain(key_hex.into_iter().map(Vec::from));
+        Self { keys: keys.collect(), ids: id.into_iter().map(String::into_bytes).collect() }
+    }
+}
+
+impl Sought {
+    /// `ids` gives the record's, and is called only if they matter.
+    pub(super) fn has(&self, record: Record<'_>, ids: impl FnOnce() -> Vec<Key>) -> bool {
+        record.key.is_some_and(|key| self.keys.contains(key)) || !self.ids.is_empty() && self.has_id(&ids())
+    }
+
+    pub(super) fn has_id(&self, keys: &[Key]) -> bool {
+        keys.iter().filter_map(|key| split_key(key)).any(|(_, id)| self.ids.contains(id))
+    }
+}
+
+pub(super) fn first_id(keys: &[Key]) -> Option<Bytes> {
+    Some(split_key(keys.first()?)?.1.into())
+}
+
+/// Where an output's record is in `input`, and the output's generation.
+pub(super) fn origin_of(output: Record<'_>, input: &str) -> Option<((Partition, Offset), u32)> {
+    let (partition, offset) = output.headers.text(ORIGIN)?.strip_prefix(input)?.strip_prefix(':')?.split_once(':')?;
+    Some((
+        (Partition(partition.parse().ok()?), Offset(offset.parse().ok()?)),
+        output.headers.text(GENERATION)?.parse().ok()?,
+    ))
+}
+
+pub(super) enum Found<'a> {
+    Input(Record<'a>),
+    Letter(&'a Letter<'a>, State),
+    Output(Record<'a>),
+}
+
+impl Operator {
+    /// It has no stores, so it serves only to learn records' ids and whether they are erased.
+    pub(super) fn identifier(&self) -> Result<Rehearsal, Error> {
+        Ok(Rehearsal::new(
+            self.plan.clone(),
+            self.facts.clone(),
+            self.task(Partition(0)),
+            Arc::new(NoStorage),
+            self.erasures()?,
+        ))
+    }
+
+    /// `origins` are places in the input that are known to belong, though retention may have taken their records.
+    pub(super) fn trace(
+        &mut self,
+        sought: &Sought,
+        (partitions, checkpoints): (&[Partition], Checkpoints),
+        mut origins: BTreeSet<(Partition, Offset)>,
+        mut visit: impl FnMut(Found<'_>),
+    ) -> Result<(), Error> {
+        let (plan, mut letters) = (self.plan.clone(), Letters::new(self, checkpoints)?);
+        let stream = &plan.streams[self.stream];
+        let (stretches, mut identifier) = (self.stretches(stream.input, partitions)?, self.identifier()?);
+        self.read(&stretches, |_, record| {
+            if sought.has(record, || identifier.ids(record)) {
+                origins.insert((record.partition, record.offset));
+                visit(Found::Input(record));
+            }
+            Ok(())
+        })?;
+        let stretches = self.stretches(stream.dead_letters, partitions)?;
+        self.read(&stretches, |_, record| {
+            let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
+            if origins.contains(&(record.partition, letter.origin)) || sought.has(record, || letters.ids(&letter)) {
+                origins.insert((record.partition, letter.origin));
+                visit(Found::Letter(&letter, state));
+            }
+            Ok(())
+        })?;
+        // An output keeps its partition only while the topics have equally many.
+        let all: Vec<_> = (0..self.facts[stream.output].partitions).map(Partition).collect();
+        let stretches = self.stretches(stream.output, &all)?;
+        self.read(&stretches, |_, record| {
+            let is_of_an_origin =
+                origin_of(record, plan.name(stream.input)).is_some_and(|(it, _)| origins.contains(&it));
+            if is_of_an_origin || sought.has(record, Vec::new) {
+                visit(Found::Output(record));
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! What has been erased, known only by keyed hashes.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, require};
+use crate::ids::Offset;
+use crate::record::Record;
+use crate::store::{Key, Kind, StoreName, split_key};
+
+pub(crate) type Digest = [u8; 16];
+
+/// The secret under which erased keys and ids are remembered. Card numbers are few enough to try them all
+/// against a plain hash, so the secret is kept out of Kafka. Once anything is erased it cannot be changed.
+#[derive(Clone)]
+pub struct ErasureKey([u8; 32]);
+
+impl ErasureKey {
+    /// From a random text, such as `openssl rand -hex 32` gives.
+    ///
+    /// # Errors
+    /// If it has fewer than 16 bytes.
+    pub fn new(secret: impl AsRef<[u8]>) -> Result<Self, Error> {
+        require(secret.as_ref().len() >= 16, || "the erasure key must have 16 or more random characters".into())?;
+        Ok(Self(blake3::derive_key("umavez erasure 1", secret.as_ref())))
+    }
+
+    pub(crate) fn digest(&self, bytes: &[u8]) -> Digest {
+        blake3::keyed_hash(&self.0, bytes).as_bytes().first_chunk().copied().unwrap_or_default()
+    }
+
+    /// Tells two secrets apart, and gives neither away.
+    pub(crate) fn print(&self) -> u32 {
+        u32::from_be_bytes(
+            blake3::derive_key("umavez erasure print 1", &self.0).first_chunk().copied().unwrap_or_default(),
+        )
+    }
+}
+
+impl std::fmt::Debug for ErasureKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("ErasureKey")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Erasure {
+    pub(crate) key_print: u32,
+    pub(crate) keys: Vec<Digest>,
+    pub(crate) ids: Vec<Digest>,
+    /// Of the input's partitions when the order was given. A key's later records are new business.
+    pub(crate) ends: Vec<Offset>,
+}
+
+/// Several erasures together.
+#[derive(Debug)]
+pub(crate) struct Erasures {
+    pub(crate) secret: ErasureKey,
+    keys: foldhash::HashMap<Digest, Arc<[Offset]>>,
+    ids: foldhash::HashSet<Digest>,
+}
+
+impl Erasures {
+    pub(crate) fn new<'a>(
+        erasures: impl IntoIterator<Item = &'a Erasure>,
+        secret: Option<&ErasureKey>,
+    ) -> Result<Option<Self>, Error> {
+        let (mut all, print) = (None, secret.map(ErasureKey::print));
+        for Erasure { key_print, keys, ids, ends } in erasures {
+            let Some(secret) = secret.filter(|_| print == Some(*key_print)) else {
+                return Err(Error::Config(
+                    "this application has erased data, and a replay could bring it back without the secret that was \
+                     used. Set erasure_key to that secret."
+                        .into(),
+                ));
+            };
+            let empty = || Self { secret: secret.clone(), keys: Default::default(), ids: Default::default() };
+            let (all, ends) = (all.get_or_insert_with(empty), Arc::<[Offset]>::from(&**ends));
+            all.keys.extend(keys.iter().map(|&key| (key, ends.clone())));
+            all.ids.extend(ids);
+        }
+        Ok(all)
+    }
+
+    /// Whether the record was in the input when its key was erased.
+    pub(crate) fn cover(&self, record: Record<'_>) -> bool {
+        let ends = record.key.filter(|_| self.have_keys()).and_then(|key| self.keys.get(&self.secret.digest(key)));
+        ends.and_then(|ends| ends.get(record.partition.0 as usize)).is_some_and(|&end| record.offset < end)
+    }
+
+    /// Of the id or the record key in a store key.
+    pub(crate) fn digest_of(&self, key: &[u8]) -> Digest {
+        self.secret.digest(split_key(key).unwrap_or_default().1)
+    }
+
+    pub(crate) fn have_keys(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub(crate) fn have_key(&self, key: &Digest) -> bool {
+        self.keys.contains_key(key)
+    }
+
+    pub(crate) fn have_id(&self, id: &Digest) -> bool {
+        self.ids.contains(id)
+    }
+
+    /// Where the ledger remembers an id that was erased with its key, in the place of its claim.
+    pub(crate) fn mark_of(id: &Digest) -> Key {
+        StoreName::new(Kind::Erased, "").key(id)
+    }
+}
+
+#[test]
+fn stored_digests_never_change() {
+    let key = ErasureKey::new("0123456789abcdef").unwrap();
+    assert_eq!(
+        (u128::from_be_bytes(key.digest(b"card-17")), key.print()),
+        (255814731463788892372473523620463087872, 1787975702)
+    );
+    assert_ne!(key.digest(b"card-17"), ErasureKey::new("0123456789abcdeF").unwrap().digest(b"card-17"));
+    assert!(ErasureKey::new("short").is_err());
+}

@@ -1,0 +1,83 @@
+//! Carries out the orders that a task's checkpoint does not yet reflect.
+
+use super::resume::Situation;
+use super::sweep::Sweep;
+use crate::engine::Budget;
+use crate::error::Error;
+use crate::ids::{Offset, Source};
+use crate::orders::{Action, Erasures, Rules, Way};
+use crate::store::{Space, Storage};
+use crate::task::{Checkpoint, Errand, Mark};
+
+impl Situation<'_> {
+    fn pending(&self, since: Offset) -> impl Iterator<Item = &Action> {
+        self.book.actions(self.plan.name(self.stream().input), since).map(|(_, action)| action)
+    }
+
+    /// No record is read between two pending orders, so their deletions can all come first.
+    pub(super) fn sweep(&self, checkpoint: &Checkpoint, storage: &dyn Storage, space: Space) -> Result<Sweep, Error> {
+        let room = Budget(self.plan.config.memory_per_thread()).batch() / checkpoint.partitions.max(1) as usize;
+        let (mut sweep, mut erasures, mut resets) = (Sweep::new(room), Vec::new(), false);
+        for action in self.pending(checkpoint.orders.read_to) {
+            match action {
+                Action::Forget(erasure) => erasures.push(erasure),
+                Action::Replay { from, resets_state: true } => resets |= from.contains_key(&self.task.partition),
+                _ => {}
+            }
+        }
+        if let Some(erasures) = Erasures::new(erasures, self.plan.config.erasure_key.as_ref())? {
+            sweep.erase(storage, space, &erasures)?;
+        }
+        if resets {
+            sweep.reset_state(storage, space)?;
+        }
+        Ok(sweep)
+    }
+
+    /// All but the deletions.
+    pub(super) fn obey(&self, checkpoint: &mut Checkpoint) {
+        let partition = &self.task.partition;
+        for action in self.pending(checkpoint.orders.read_to) {
+            match action {
+                Action::Replay { from, .. } => {
+                    // Retention may have moved on since the order was given.
+                    let from = from.get(partition).map(|&from| from.max(self.input.extent.start));
+                    if let Some(from) = from.filter(|&from| from < checkpoint.input().read_to) {
+                        self.replay(checkpoint, from);
+                    }
+                }
+                Action::Skip { source, topic, offsets } if *topic == self.facts[self.stream().source(*source)].id => {
+                    let Some(offsets) = offsets.get(partition).cloned() else { continue };
+                    let mark = &mut checkpoint.sources[*source as usize];
+                    match source {
+                        Source::Input => self.skip(checkpoint, &offsets),
+                        Source::DeadLetters if mark.topic == *topic => *mark = mark.without(&offsets),
+                        Source::DeadLetters => *mark = Mark::new(*topic, offsets.end, []),
+                    }
+                }
+                Action::Forget(_) => checkpoint.orders.journal_cut = self.journal_end,
+                Action::Skip { .. } | Action::Settle(_) | Action::Grow(_) => {}
+            }
+        }
+        checkpoint.orders.read_to = self.book.end;
+    }
+
+    /// Redrives that were ordered are served one at a time, in order.
+    pub(super) fn take_next_errand(&self, checkpoint: &mut Checkpoint, rules: &Rules) {
+        let orders = &mut checkpoint.orders;
+        let under_way = orders.errand.take();
+        for (order, settlement) in rules.0.iter().filter(|(_, it)| it.way != Way::Discard) {
+            let Some(span) = settlement.span(self.task.partition).filter(|_| *order >= orders.served) else { continue };
+            let mark = under_way.as_ref().filter(|errand| errand.order == *order).map(|errand| errand.mark.clone());
+            let mark = mark.unwrap_or_else(|| Mark::new(settlement.topic, span.start, []));
+            if mark.first_unfinished() < span.end.min(self.letters.extent.start) {
+                tracing::warn!(partition = self.task.partition.0, "retention took dead letters before their redrive");
+            }
+            let mark = mark.skipped_to(self.letters.extent.start);
+            if mark.first_unfinished() < span.end {
+                return orders.errand = Some(Errand { order: *order, mark, end: span.end });
+            }
+            orders.served = order.next();
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds what a task must delete from its stores, for an erasure or for a replay that resets them.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use crate::error::Error;
+use crate::orders::Erasures;
+use crate::store::{Key, Kind, Space, Storage, Value, format};
+use crate::task::Claim;
+
+/// Changes for one transaction.
+#[derive(Debug, Default)]
+pub(crate) struct Sweep {
+    /// An empty value deletes its key.
+    pub(crate) changes: Vec<(Key, Value)>,
+    /// They did not all fit. Commit these, and sweep again.
+    pub(crate) is_partial: bool,
+    room: usize,
+}
+
+impl Sweep {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self { room: bytes, ..Self::default() }
+    }
+
+    fn change(&mut self, key: Key, value: Value) {
+        const IN_THE_CACHE_AND_THE_BATCH: usize = 200;
+        self.room = self.room.saturating_sub(IN_THE_CACHE_AND_THE_BATCH + 2 * key.len());
+        self.changes.push((key, value));
+    }
+
+    /// Visits the entries of a kind until the room is used up.
+    fn visit(
+        &mut self,
+        storage: &dyn Storage,
+        space: Space,
+        kind: Kind,
+        mut visit: impl FnMut(&mut Self, &[u8], &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        storage.scan(space, kind, &mut |key, value| {
+            self.is_partial |= self.room == 0 && !self.changes.is_empty();
+            if self.is_partial { Ok(Break(())) } else { visit(self, key, value).map(Continue) }
+        })
+    }
+
+    pub(crate) fn reset_state(&mut self, storage: &dyn Storage, space: Space) -> Result<(), Error> {
+        self.visit(storage, space, Kind::State, |sweep, key, _| {
+            sweep.change(key.into(), Value::new());
+            Ok(())
+        })
+    }
+
+    /// A key's events are known by their claims, and an event's answers by its id.
+    pub(crate) fn erase(&mut self, storage: &dyn Storage, space: Space, erasures: &Erasures) -> Result<(), Error> {
+        let mut events = foldhash::HashSet::default();
+        self.visit(storage, space, Kind::Claim, |sweep, key, value| {
+            let is_of_key = erasures.have_keys()
+                && Claim::read(value)?.key.is_some_and(|it| erasures.have_key(&erasures.secret.digest(&it)));
+            let id = erasures.digest_of(key);
+            if is_of_key {
+                events.insert(id);
+                sweep.change(Erasures::mark_of(&id), format::marker(format::deadline(value).unwrap_or(i64::MAX)));
+            }
+            if is_of_key || erasures.have_id(&id) {
+                sweep.change(key.into(), Value::new());
+            }
+            Ok(())
+        })?;
+        // Whatever the room: once its claim is gone, nothing leads to an answer.
+        storage.scan(space, Kind::Answer, &mut |key, _| {
+            let id = erasures.digest_of(key);
+            if events.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
+                self.change(key.into(), Value::new());
+            }
+            Ok(Continue(()))
+        })?;
+        self.visit(storage, space, Kind::State, |sweep, key, _| {
+            if erasures.have_key(&erasures.digest_of(key)) {
+                sweep.change(key.into(), Value::new());
+            }
+            Ok(())
+        })
+    }
+}

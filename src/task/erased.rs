@@ -1,0 +1,48 @@
+//! Keeps what was erased from coming back by a replay, a redrive, a duplicate or a late answer.
+
+use super::Entry;
+use super::pass::Workbench;
+use crate::error::Error;
+use crate::orders::Erasures;
+use crate::record::Record;
+use crate::store::{Key, Kind, Value, format, split_key};
+
+impl Workbench {
+    /// `key` is that of a claim or an answer.
+    pub(super) fn is_erased(&mut self, key: &Key, unix_ms: i64) -> Result<bool, Error> {
+        let Some(erasures) = &self.erasures else { return Ok(false) };
+        let id = erasures.digest_of(key);
+        Ok(erasures.have_id(&id)
+            || erasures.have_keys() && self.cache.get_unexpired(&Erasures::mark_of(&id), unix_ms)?.is_some())
+    }
+
+    pub(super) fn has_erased(&mut self, entry: &Entry, record: Record<'_>, unix_ms: i64) -> Result<bool, Error> {
+        let Some(erasures) = &self.erasures else { return Ok(false) };
+        let is_covered = erasures.cover(record);
+        self.ids(entry, record).iter().try_fold(is_covered, |found, id| Ok(found || self.is_erased(id, unix_ms)?))
+    }
+
+    /// True if the record's key was erased. It may have been unfinished then, with an answer and no claim to find it by.
+    pub(super) fn erase_if_covered(&mut self, entry: &Entry, record: Record<'_>, unix_ms: i64) -> Result<bool, Error> {
+        let Some(erasures) = self.erasures.as_ref().filter(|it| it.cover(record)).cloned() else { return Ok(false) };
+        // A call's id may be shared with other keys, and so may an id that another record has claimed.
+        for claim in self.ids(entry, record).iter().filter(|key| Kind::of(key) == Some(Kind::Claim)) {
+            if self.is_erased(claim, unix_ms)?
+                || self.claims.is_held(claim)
+                || self.cache.get_unexpired(claim, unix_ms)?.is_some()
+            {
+                continue;
+            }
+            let id = split_key(claim).unwrap_or_default().1;
+            let deadline = unix_ms.saturating_add(self.retention_ms);
+            self.cache.put(Erasures::mark_of(&erasures.secret.digest(id)), format::marker(deadline));
+            for answer in self.answer_stores.iter().map(|store| store.key(id)) {
+                // A tombstone would name the id too.
+                if self.cache.get(&answer)?.is_some() {
+                    self.cache.put(answer, Value::new());
+                }
+            }
+        }
+        Ok(true)
+    }
+}
