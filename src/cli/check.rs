@@ -7,8 +7,9 @@ use super::operator::Operator;
 use super::page::{Page, Report, row, word};
 use super::terminal::Exit;
 use crate::Error;
-use crate::ids::{Source, TopicId};
+use crate::ids::{Partition, TaskId, TopicId};
 use crate::kafka::{Blueprint, HEADROOM, Right, Session, Sights, Sizing, Topic, Unseen, flaws};
+use crate::restore::{Survey, refuse_a_large_backlog};
 use crate::topology::{Plan, Role, StreamPlan};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -64,11 +65,18 @@ pub(super) fn run(start: &Start) -> Result<Exit, Error> {
 }
 
 fn check_kafka(start: &Start, found: &mut Findings) -> Result<(), Error> {
-    let (plan, session) = (&*start.plan, start.connect()?);
+    let (plan, mut session) = (&*start.plan, start.connect()?);
     let (brokers, sights) = (session.admin.brokers()?, session.admin.look(&[])?);
     found.add(Level::Ok, "kafka", format_args!("{} answers, with {brokers} broker(s)", plan.config.brokers));
     for stream in &plan.streams {
         stream.topics().try_for_each(|topic| check_topic(plan, &session, stream, topic, (&sights, brokers), found))?;
+        if let (Ok(input), Err(Unseen::Missing)) = (&sights[stream.input.0], &sights[stream.ledger.0]) {
+            let places: Vec<_> = (0..input.description.partitions).map(|it| (stream.input, Partition(it))).collect();
+            let refusal = refuse_a_large_backlog(plan, stream, &places, &mut session.remote).err();
+            refusal
+                .into_iter()
+                .for_each(|refusal| found.add(Level::Problem, plan.name(stream.input), Error::from(refusal)));
+        }
     }
     let group = session.admin.group().map_err(Error::from).and_then(|group| match group.rights.allow(Right::Read) {
         true => Ok(format!("{} has {} member(s)", plan.config.application_id, group.members.len())),
@@ -197,35 +205,18 @@ fn check_progress(operator: &mut Operator, found: &mut Findings) -> Result<(), E
     if operator.book.is_paused {
         found.add(Level::Warning, "calls", format_args!("they are paused, until `{}`.", plan.command("resume")));
     }
-    if operator.book.growths(&input).last().is_some_and(|(_, growth)| !growth.is_done) {
-        found.add(
-            Level::Problem,
-            &input,
-            format_args!("its growth is unfinished. Run `{}` again.", plan.command("grow")),
-        );
+    // Running instances have passed these, and their commits would make offsets and checkpoints disagree.
+    if operator.is_running()? {
+        return Ok(());
     }
-    let (checkpoints, stream) = (operator.checkpoints()?, &plan.streams[operator.stream]);
-    let partitions: Vec<_> = checkpoints.keys().copied().collect();
-    for (source, flag) in
-        [(Source::Input, ""), (Source::DeadLetters, " --dlq")].into_iter().take(1 + usize::from(stream.redrives))
-    {
-        for ((topic, partition), extent) in operator.stretches(stream.source(source), &partitions)? {
-            let (mark, name) = (&checkpoints[&partition].sources[source as usize], plan.name(topic));
-            if mark.topic != operator.facts[topic].id {
-                found.add(
-                    Level::Problem,
-                    name,
-                    "it is not the topic that this application used before. A start says what to do.",
-                );
-            } else if mark.first_unfinished() < extent.start {
-                let command = plan.command(&format!("skip --partition {partition}{flag} --to-earliest"));
-                found.add(
-                    Level::Problem,
-                    name,
-                    format_args!("retention has deleted records that were not processed. To accept it: {command}"),
-                );
-            }
-        }
+    let tasks: Vec<_> = operator.partitions().into_iter().map(|partition| operator.task(partition)).collect();
+    let survey = Survey::take(&plan, &mut operator.session.remote, operator.facts.clone(), &tasks)?;
+    let mut checkpoints = operator.checkpoints()?;
+    let foresee =
+        |&task: &TaskId| survey.foresee(&mut operator.session.remote, task, checkpoints.remove(&task.partition)).err();
+    let refusals: Vec<_> = tasks.iter().filter_map(foresee).collect();
+    if !operator.is_running()? {
+        refusals.into_iter().for_each(|refusal| found.add(Level::Problem, &input, Error::from(refusal)));
     }
     Ok(())
 }

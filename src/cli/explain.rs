@@ -113,9 +113,7 @@ fn read_ledger(operator: &mut Operator, story: &mut Story) -> Result<Vec<Partiti
         let external = Bytes::from(split_key(key).unwrap_or_default().0).to_string();
         match Kind::of(key) {
             Some(Kind::Erased) => story.erased = true,
-            Some(Kind::Claim) => {
-                _ = story.origins.insert(Claim::read(value).map(|it| (Partition(it.partition), it.offset))?)
-            }
+            Some(Kind::Claim) => _ = story.origins.insert(Claim::read(value).map(|it| (it.partition, it.offset))?),
             Some(Kind::Answer) => {
                 let service = operator.plan.externals.iter().find(|it| it.store.as_str() == external);
                 let (answer, expires) = (service.and_then(|it| (it.show)(value)), format::deadline(value).map(Time));

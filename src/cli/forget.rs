@@ -10,12 +10,14 @@ use super::page::{Page, Report, Time, length, row};
 use super::terminal::{Consent, Exit, Outcome, Wait};
 use super::trace::{Found, Sought, Subjects};
 use crate::error::{Error, require};
-use crate::ids::Partition;
+use crate::ids::{Offset, Partition};
 use crate::kafka::{Right, Topic, now};
 use crate::orders::{Action, Erasure, Erasures};
+use crate::record::Outgoing;
 use crate::restore::{Cluster, Point, Sweep};
-use crate::store::{Kind, Log};
+use crate::store::{Key, Kind, Log, Storage, format, split_key};
 use crate::task::Claim;
+use crate::time::{DAY, millis};
 
 const MOST_SUBJECTS: usize = 50_000;
 
@@ -46,9 +48,14 @@ struct Effect {
     claims: usize,
     answers: usize,
     states: usize,
+    /// The stream claims no ids, so nothing shows which answers are a key's alone.
+    may_keep_answers: bool,
     /// From the instances' having done it until the brokers have compacted it away. `None` if nothing bounds that.
     changelogs_clean_within_ms: Option<i64>,
     left: Vec<Left>,
+    /// Still in the changelog, though an instance's store may have dropped them. So no instance would find them.
+    #[serde(skip)]
+    expired: Vec<(Partition, Key)>,
 }
 
 /// Records that are not the application's to erase.
@@ -96,20 +103,37 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
         ));
     }
     let digests = |all: &BTreeSet<Vec<u8>>| all.iter().map(|it| secret.digest(it)).collect();
-    let mut erasure =
-        Erasure { key_print: secret.print(), keys: digests(&sought.keys), ids: digests(&sought.ids), ends: Vec::new() };
+    let mut erasure = Erasure {
+        key_print: secret.print(),
+        keys: digests(&sought.keys),
+        ids: digests(&sought.ids),
+        ends: vec![Offset::MAX; partitions.len()],
+    };
     let mut effect = Effect { keys: sought.keys.len(), ids: sought.ids.len(), ..Effect::default() };
-    let origins = count_stored(operator, &partitions, Erasures::new([&erasure], Some(&secret))?, &mut effect)?;
+    let (copy, mut identifier) = (operator.copy(&partitions, &Log::BOTH)?, operator.identifier()?);
+    let claims = count_stored(operator, &*copy.storage, &erasure, &mut effect)?;
+    let (origins, mut events): (_, BTreeSet<_>) = claims.into_iter().unzip();
 
     let mut left = [(0, None); 3];
     operator.trace(&sought, (&partitions, checkpoints), origins, |found| {
         let (index, record) = match found {
-            Found::Input(record) => (0, record),
+            Found::Input(record) => {
+                events.extend(identifier.ids(record).into_iter().map(|claim| (record.partition, claim)));
+                (0, record)
+            }
             Found::Letter(letter, _) => (1, letter.record),
             Found::Output(record) => (2, record),
         };
         left[index] = (left[index].0 + 1, left[index].1.max(record.timestamp));
     })?;
+    let orphans = orphans(operator, &*copy.storage, &events)?;
+    if !orphans.is_empty() {
+        erasure.ids.extend(orphans.iter().map(|id| secret.digest(id)));
+        count_stored(operator, &*copy.storage, &erasure, &mut effect)?;
+    }
+    drop(copy);
+    effect.may_keep_answers =
+        !sought.keys.is_empty() && events.iter().any(|(_, key)| Kind::of(key) == Some(Kind::Answer));
     let stream = operator.stream();
     for (topic, (records, newest)) in [stream.input, stream.dead_letters, stream.output].into_iter().zip(left) {
         let until =
@@ -121,13 +145,21 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
     effect.changelogs_clean_within_ms =
         logs.collect::<Result<Option<Vec<_>>, _>>()?.and_then(|all| all.into_iter().max());
 
+    if !effect.expired.is_empty() && !operator.facts[stream.ledger].may_write {
+        let name = operator.plan.name(stream.ledger);
+        return Err(Error::Kafka(format!(
+            "this principal lacks the right Write on {name}, which erasing expired entries needs. Grant it."
+        )));
+    }
+
     let places = |topic| partitions.iter().map(|&partition| (topic, partition)).collect::<Vec<_>>();
     let (input, journal) = (places(stream.input), stream.journal.map(places).unwrap_or_default());
     operator.terminal.clone().change(&effect, false, arguments.consent, || {
         erasure.ends = operator.session.remote.offsets_at(&input, Point::End)?;
         let ends = operator.session.remote.offsets_at(&journal, Point::End)?;
         let order = operator.order(Action::Forget(erasure))?;
-        let outcome = operator.wait(order, arguments.wait, |_, checkpoint| u64::from(checkpoint.orders.journal_cut.0 > 0))?;
+        delete_expired(operator, &effect.expired)?;
+        let outcome = operator.wait(order, arguments.wait, |_, checkpoint| u64::from(checkpoint.orders.must_cut_journal))?;
         if let Some(&(topic, _)) = journal.first().filter(|_| outcome == Outcome::Done)
             && operator.session.remote.offsets_at(&journal, Point::Start)?.iter().zip(&ends).any(|(start, end)| start < end)
         {
@@ -141,31 +173,82 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
     })
 }
 
-/// Gives where the erased events first came.
+/// An event's place in the input, and its claim's place in the ledger.
+type Event = ((Partition, Offset), (Partition, Key));
+
 fn count_stored(
-    operator: &mut Operator,
-    partitions: &[Partition],
-    erasures: Option<Erasures>,
+    operator: &Operator,
+    storage: &dyn Storage,
+    erasure: &Erasure,
     effect: &mut Effect,
-) -> Result<BTreeSet<(Partition, crate::Offset)>, Error> {
-    let (copy, mut origins) = (operator.copy(partitions, &Log::BOTH)?, BTreeSet::new());
-    for (&partition, erasures) in partitions.iter().zip(erasures.iter().cycle()) {
-        let mut sweep = Sweep::new(usize::MAX);
-        sweep.erase(&*copy.storage, operator.space(partition), erasures)?;
-        for (key, _) in sweep.changes {
+) -> Result<Vec<Event>, Error> {
+    let Some(erasures) = Erasures::new([erasure], operator.plan.config.erasure_key.as_ref())? else {
+        return Ok(Vec::new());
+    };
+    let mut events = Vec::new();
+    *effect = Effect { keys: effect.keys, ids: effect.ids, ..Effect::default() };
+    for partition in operator.partitions() {
+        let (space, mut sweep) = (operator.space(partition), Sweep::new(usize::MAX));
+        sweep.erase(storage, space, &erasures)?;
+        for (key, _) in sweep.changes.into_iter().filter(|(_, value)| value.is_empty()) {
+            let value = storage.get(space, &key)?.unwrap_or_default();
             match Kind::of(&key) {
                 Some(Kind::Claim) => {
-                    let claim = Claim::read(&copy.storage.get(operator.space(partition), &key)?.unwrap_or_default())?;
-                    origins.insert((Partition(claim.partition), claim.offset));
-                    effect.claims += 1;
+                    events.push((Claim::read(&value).map(|it| (it.partition, it.offset))?, (partition, key.clone())))
                 }
                 Some(Kind::Answer) => effect.answers += 1,
-                Some(Kind::State) => effect.states += 1,
-                _ => {}
+                _ => effect.states += 1,
+            }
+            if Kind::expires(&key) && is_about_to_expire(&value) {
+                effect.expired.push((partition, key));
             }
         }
     }
-    Ok(origins)
+    effect.claims = events.len();
+    Ok(events)
+}
+
+/// The instances may not carry the order out at once.
+fn is_about_to_expire(value: &[u8]) -> bool {
+    format::has_expired(value, now().unix_ms + millis(DAY))
+}
+
+/// The ids of those events that have an answer, and no claim by which an instance would find it.
+fn orphans(
+    operator: &Operator,
+    storage: &dyn Storage,
+    events: &BTreeSet<(Partition, Key)>,
+) -> Result<BTreeSet<Vec<u8>>, Error> {
+    let mut orphans = BTreeSet::new();
+    for (partition, claim) in events.iter().filter(|(_, key)| Kind::of(key) == Some(Kind::Claim)) {
+        let (space, id) = (operator.space(*partition), split_key(claim).unwrap_or_default().1);
+        if storage.get(space, claim)?.is_none_or(|it| is_about_to_expire(&it)) {
+            for external in &operator.stream().externals {
+                let answer = storage.get(space, &operator.plan.externals[external.0].store.key(id))?;
+                orphans.extend(
+                    answer
+                        .filter(|it| !is_about_to_expire(it) || storage.get(space, claim) == Ok(None))
+                        .map(|_| id.to_vec()),
+                );
+            }
+        }
+    }
+    Ok(orphans)
+}
+
+fn delete_expired(operator: &Operator, expired: &[(Partition, Key)]) -> Result<(), Error> {
+    let (topic, timestamp) = (operator.stream().ledger, now().unix_ms);
+    let publisher = operator.session.publisher(&operator.plan.topics, operator.facts[topic].max_bytes)?;
+    for (partition, key) in expired {
+        publisher.send(Outgoing {
+            topic,
+            partition: Some(*partition),
+            timestamp,
+            key: Some(key),
+            ..Outgoing::default()
+        })?;
+    }
+    Ok(publisher.flush().map(drop)?)
 }
 
 /// A segment is deleted only when its last record is old enough.
@@ -187,6 +270,9 @@ impl Report for Effect {
         if claims + answers + states == 0 && self.left.iter().all(|it| it.records == 0) {
             page.line("NOTHING WAS FOUND. Check the spelling and the letter case.");
         }
+        if self.may_keep_answers {
+            page.line("This stream has no dedup step, so a key's ANSWERS STAY unless their id is that key. Name their ids too.");
+        }
         page.line("The instances erase these from their stores and the journal at once. This cannot be undone.");
         match self.changelogs_clean_within_ms {
             Some(ms) => {
@@ -205,5 +291,6 @@ impl Report for Effect {
         };
         let rows = self.left.iter().map(|it| row![it.topic, it.records, until(it, page)]).collect();
         page.table(["left in", "records", "until about"], rows);
+        page.line("The topics of trials, and whatever the provider was sent, are not counted and not erased.");
     }
 }

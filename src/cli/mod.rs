@@ -113,7 +113,7 @@ struct Options {
     #[arg(long, global = true)]
     json: bool,
     /// The time zone for reading and showing times, such as America/Sao_Paulo [default: this machine's]
-    #[arg(long, global = true, value_parser = times::zone)]
+    #[arg(long, global = true, allow_hyphen_values = true, value_parser = times::zone)]
     zone: Option<jiff::tz::TimeZone>,
     /// The input of the stream that is meant, if the application has several
     #[arg(long, global = true, value_name = "TOPIC")]
@@ -232,6 +232,16 @@ impl Command {
     }
 }
 
+/// Also when the terminal goes away.
+async fn interruption() {
+    #[cfg(unix)]
+    if let Ok(mut hang_up) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()) {
+        select(pin!(hang_up.recv()), pin!(crate::termination())).await;
+        return;
+    }
+    crate::termination().await;
+}
+
 async fn carry_out(console: Console, options: Options, work: Work, probes: bool) -> Result<Exit, Error> {
     const LONGEST_PROBE: Duration = Duration::from_secs(10);
     const LONGEST_CLEAN_UP: Duration = Duration::from_secs(10);
@@ -252,12 +262,15 @@ async fn carry_out(console: Console, options: Options, work: Work, probes: bool)
         let result = work(Start { plan, tokens, terminal: terminal.clone(), stream: options.stream, gist, probed });
         _ = has_ended.send(terminal.finish().and(result));
     })?;
-    if let Either::Left((result, _)) = select(&mut ended, pin!(crate::termination())).await {
+    if let Either::Left((result, _)) = select(&mut ended, pin!(interruption())).await {
         return result.unwrap_or_else(|_| Err(crate::kafka::panicked()));
     }
     cancel.cancel();
     // It deletes its temporary copy of the stores.
     _ = tokio::time::timeout(LONGEST_CLEAN_UP, ended).await;
-    eprintln!("Interrupted. An order that was given stands, and the command is safe to run again.");
+    _ = std::io::Write::write_all(
+        &mut std::io::stderr(),
+        b"Interrupted. An order that was given stands. Run the command again to see it through.\n",
+    );
     Ok(Exit::Interrupted)
 }

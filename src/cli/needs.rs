@@ -94,7 +94,9 @@ fn acls(plan: &Plan) -> BTreeSet<Acl> {
             Role::Orders => (&[Read, Write, DescribeConfigs], &[]),
             Role::Output => (&[Read, DescribeConfigs], &[]),
 
-            Role::Ledger | Role::State => (&[Read, DescribeConfigs], &[Write, Alter]),
+            // `forget` deletes entries that have expired.
+            Role::Ledger => (&[Read, Write, DescribeConfigs], &[Alter]),
+            Role::State => (&[Read, DescribeConfigs], &[Write, Alter]),
             Role::Input | Role::DeadLetters | Role::Journal => (&[Read, DescribeConfigs], &[Alter]),
         };
         let republishes: &[_] = if role == Role::Input { &[Write] } else { &[] };

@@ -13,7 +13,7 @@ use crate::ids::{Offset, Partition, TaskId, TopicId};
 use crate::kafka::{Session, Sights, Topic, now};
 use crate::orders::{self, Action, Book, Erasures, Order};
 use crate::record::{Outgoing, Record};
-use crate::restore::{Cluster, Place, Span, Until, read_book};
+use crate::restore::{Cluster, Interrupted, Place, Point, Span, Until, read_book};
 use crate::store::{Kind, format};
 use crate::task::Checkpoint;
 use crate::topology::{Facts, Plan, Role, StreamPlan};
@@ -67,6 +67,11 @@ impl Operator {
 
     pub(super) fn topic(&self, topic: TopicId) -> Result<&Topic, Error> {
         self.session.admin.require(topic, &self.sights)
+    }
+
+    /// Those that the checkpoint does not reflect.
+    pub(super) fn pending(&self, checkpoint: &Checkpoint) -> impl Iterator<Item = &Action> {
+        self.book.actions(self.input(), checkpoint.orders.read_to).map(|(_, action)| action)
     }
 
     pub(super) fn erasures(&self) -> Result<Option<Arc<Erasures>>, Error> {
@@ -126,15 +131,29 @@ impl Operator {
         let mut unshown = 0;
         for some in stretches.chunks(at_once) {
             let mut spans: Vec<_> = some.iter().map(|(place, offsets)| Span::new(*place, offsets.clone())).collect();
-            self.session.remote.read(&mut spans, Until::AllAreRead, &mut |span, record| {
+            let mut reader = |span: &Span, record: Record<'_>| {
                 unshown += span.left.start.until(record.offset.next());
                 if unshown >= 1024 {
                     bar.inc(std::mem::take(&mut unshown));
                 }
                 visit(span.place.0, record)
-            })?;
+            };
+            while let Err(interrupted) = self.session.remote.read(&mut spans, Until::AllAreRead, &mut reader) {
+                if !matches!(interrupted, Interrupted::Cancelled) || !self.pass_what_retention_took(&mut spans)? {
+                    return Err(interrupted.into());
+                }
+            }
         }
         Ok(())
+    }
+
+    /// False if it took nothing that is still to be read.
+    fn pass_what_retention_took(&mut self, spans: &mut [Span]) -> Result<bool, Error> {
+        let starts =
+            self.session.remote.offsets_at(&spans.iter().map(|span| span.place).collect::<Vec<_>>(), Point::Start)?;
+        let behind =
+            spans.iter_mut().zip(starts).filter(|(span, start)| !span.left.is_empty() && span.left.start < *start);
+        Ok(behind.map(|(span, start)| span.left.start = start).count() > 0)
     }
 
     /// Of the partitions that have one. It is near the end of the ledger, so that is searched from there.

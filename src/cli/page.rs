@@ -20,16 +20,31 @@ pub(super) struct Page {
     pub(super) has_times: bool,
 }
 
-pub(super) fn escaped(text: &str) -> String {
+/// The others reorder the text around them, or break its line.
+fn acts_on_a_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped_with<D: Display>(text: &str, escape: fn(char) -> D) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        // The others reorder the text around them, or break its line.
-        match character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => safe.extend(character.escape_default()),
-            false => safe.push(character),
-        }
+        if acts_on_a_terminal(character) { _ = write!(safe, "{}", escape(character)) } else { safe.push(character) }
     }
     safe
+}
+
+pub(super) fn escaped(text: &str) -> String {
+    escaped_with(text, char::escape_default)
+}
+
+/// On one line. JSON's own rules would let most of those characters through.
+pub(super) fn json(value: &impl Serialize) -> String {
+    let text = serde_json::to_string(value).unwrap_or_default();
+    if text.bytes().all(|byte| byte < 0x7f) {
+        text
+    } else {
+        escaped_with(&text, |it| format!("\\u{:04x}", u32::from(it)))
+    }
 }
 
 impl Page {
@@ -126,5 +141,5 @@ fn no_control_character_reaches_the_terminal() {
     page.table(["a", "b"], vec![row![value, 1]]);
     let shown = r"São\u{1b}[2J\t\r\n\u{9b}\u{202e}\xff";
     assert_eq!(page.text, format!("{shown}\n{:38}B\n{shown}  1\n\n", "A"));
-    assert_eq!(serde_json::json!([Bytes(b"a\n".to_vec()), Bytes(vec![255])]).to_string(), r#"["a\n",{"hex":"ff"}]"#);
+    assert_eq!(json(&[Bytes("ã\n\u{9b}".into()), Bytes(vec![255])]), r#"["ã\n\u009b",{"hex":"ff"}]"#);
 }

@@ -29,6 +29,7 @@ pub(super) fn run(arguments: &Arguments, start: &Start, paused: bool) -> Result<
         }
     }
     start.terminal.note(match paused {
+        _ if outcome == Outcome::Unfinished => "Not every partition's owner has confirmed it.".into(),
         true => format!(
             "No call starts until `{}`. Those in flight finish, and records wait in Kafka.",
             start.plan.command("resume")

@@ -1,6 +1,7 @@
 //! `replay`: decides past events again, as the next generation.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Serialize;
 
@@ -15,10 +16,12 @@ use crate::orders::Action;
 use crate::record::Record;
 use crate::restore::{Cluster, Point};
 use crate::store::Log;
-use crate::task::Rehearsal;
+use crate::task::{Checkpoint, Rehearsal};
 
 /// A replay that one this recent covers is taken for the same command, run again.
 const SAME_COMMAND_MS: i64 = 60 * 60 * 1000;
+
+type Offsets = BTreeMap<Partition, Range<Offset>>;
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]
@@ -78,6 +81,8 @@ pub(super) struct Part {
     /// How far the application has read.
     to: Offset,
     generation: Generation,
+    /// Retention has taken what came before, some of which may have been meant.
+    is_cut: bool,
 }
 
 #[derive(Serialize)]
@@ -88,6 +93,8 @@ struct Effect<'a> {
     events: u64,
     cached: u64,
     calls: u64,
+    /// An answer that is lacking hides the calls after it.
+    may_call_more: bool,
     duplicates: u64,
     dead_letters: u64,
     erased: u64,
@@ -100,28 +107,44 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     if let Some(topic) = &arguments.output_topic {
         return trial::run(operator, &scope, topic, arguments.limit, arguments.consent);
     }
-    let from: BTreeMap<_, _> = scope.partitions.iter().map(|it| (it.partition, it.from)).collect();
+    let offsets: Offsets = scope.partitions.iter().map(|it| (it.partition, it.from..it.to)).collect();
     let resets_state = scope.state == Some(State::Reset);
-    let is_recent = |order| {
-        now().unix_ms - operator.book.time_of(order) < SAME_COMMAND_MS
-            || checkpoints.values().any(|it| it.orders.read_to <= order)
-    };
     let is_the_same = |(order, action): (_, &Action)| {
-        let Action::Replay { from: earlier, resets_state: reset } = action else { return false };
-        *reset == resets_state
-            && is_recent(order)
-            && from.iter().all(|(it, from)| earlier.get(it).is_some_and(|earlier| earlier <= from))
+        let Action::Replay { offsets: earlier, resets_state: reset } = action else { return None };
+        let covers = offsets.iter().all(|(it, own)| earlier.get(it).is_some_and(|earlier| earlier.start <= own.start));
+        let is_recent = now().unix_ms - operator.book.time_of(order) < SAME_COMMAND_MS
+            || checkpoints.iter().any(|(&it, checkpoint)| {
+                checkpoint.orders.read_to <= order || left(order, earlier, it, checkpoint) > 0
+            });
+        (*reset == resets_state && covers && is_recent && !arguments.again).then(|| (order, earlier.clone()))
     };
-    if !arguments.again && operator.book.actions(operator.input(), Offset(0)).any(is_the_same) {
-        operator.terminal.note("A replay that covers these records was ordered within the last hour, or has yet to begin. For another one, add --again.".into());
-        return Ok(operator.terminal.conclude(&scope, Outcome::NothingToDo));
+    let same = operator.book.actions(operator.input(), Offset(0)).filter_map(is_the_same).last();
+    let wait = |operator: &mut Operator, order, offsets: &Offsets| {
+        operator.wait(order, operator.unless_paused(arguments.wait), |partition, checkpoint| {
+            left(order, offsets, partition, checkpoint)
+        })
+    };
+    if let Some((order, earlier)) = same {
+        operator.terminal.note("No new replay was ordered: one that covers these records is under way, or began within the last hour. For another, add --again.".into());
+        let outcome = if arguments.consent.dry_run { Outcome::NothingToDo } else { wait(operator, order, &earlier)? };
+        return Ok(operator
+            .terminal
+            .conclude(&scope, if outcome == Outcome::Done { Outcome::NothingToDo } else { outcome }));
     }
 
-    let mut effect =
-        Effect { scope: &scope, events: 0, cached: 0, calls: 0, duplicates: 0, dead_letters: 0, erased: 0 };
+    let mut effect = Effect {
+        scope: &scope,
+        events: 0,
+        cached: 0,
+        calls: 0,
+        duplicates: 0,
+        dead_letters: 0,
+        erased: 0,
+        may_call_more: operator.stream().externals.len() > 1,
+    };
     let copy = scope.copy(operator)?;
-    for tally in scope.rehearse(operator, copy, |_, _, lacking| {
-        (effect.events, effect.calls) = (effect.events + u64::from(lacking > 0), effect.calls + lacking as u64);
+    for tally in scope.rehearse(operator, copy, |_, _, calls| {
+        (effect.events, effect.calls) = (effect.events + u64::from(calls.is_some()), effect.calls + calls.unwrap_or(0));
         Ok(())
     })? {
         effect.events += tally.written + tally.filtered;
@@ -132,16 +155,17 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     }
     let is_empty = scope.is_empty() && !resets_state;
     operator.terminal.clone().change(&effect, is_empty, arguments.consent, || {
-        let order = operator.order(Action::Replay { from, resets_state })?;
-        operator.wait(order, operator.unless_paused(arguments.wait), |partition, checkpoint| {
-            let Some(part) = scope.partitions.iter().find(|it| it.partition == partition) else { return 0 };
-            if checkpoint.orders.read_to <= order {
-                part.from.until(part.to)
-            } else {
-                checkpoint.input().left_of(&(part.from..part.to))
-            }
-        })
+        let order = operator.order(Action::Replay { offsets: offsets.clone(), resets_state })?;
+        wait(operator, order, &offsets)
     })
+}
+
+/// How many offsets of a partition a replay has yet to finish.
+fn left(order: Offset, offsets: &Offsets, partition: Partition, checkpoint: &Checkpoint) -> u64 {
+    let is_pending = checkpoint.orders.read_to <= order;
+    offsets
+        .get(&partition)
+        .map_or(0, |it| if is_pending { it.start.until(it.end) } else { checkpoint.input().left_of(it) })
 }
 
 impl Scope {
@@ -166,10 +190,13 @@ impl Scope {
             Some(time) => operator.session.remote.offsets_at(&places, Point::Time(time.0))?,
             None => vec![Offset(arguments.from_offset.unwrap_or(0)); places.len()],
         };
-        let part = |((&partition, extent), wanted): ((&Partition, std::ops::Range<Offset>), Offset)| {
+        let part = |((&partition, extent), wanted): ((&Partition, Range<Offset>), Offset)| {
             let (from, checkpoint) = (wanted.max(extent.start), &checkpoints[&partition]);
+            let is_cut = extent.start > Offset(0)
+                && (wanted < extent.start || from_time.is_some() && wanted == extent.start)
+                && !arguments.from_start;
             let to = checkpoint.input().read_to.min(extent.end).max(from);
-            Part { partition, from, to, generation: Generation(checkpoint.generation.0 + u32::from(from < to)) }
+            Part { partition, from, to, generation: Generation(checkpoint.generation.0 + u32::from(from < to)), is_cut }
         };
         let parts: Vec<_> = partitions.iter().zip(extents).zip(wanted).map(part).collect();
 
@@ -200,12 +227,12 @@ impl Scope {
         operator.copy(&partitions, if self.state == Some(State::Keep) { &Log::BOTH } else { &[Log::Ledger] })
     }
 
-    /// `visit` is also given the number of answers that the record lacks.
+    /// `visit` is also given what `Rehearsal::run` says.
     pub(super) fn rehearse(
         &self,
         operator: &mut Operator,
         copy: Scratch,
-        mut visit: impl FnMut(&mut Rehearsal, Record<'_>, usize) -> Result<(), Error>,
+        mut visit: impl FnMut(&mut Rehearsal, Record<'_>, Option<u64>) -> Result<(), Error>,
     ) -> Result<Vec<crate::Tally>, Error> {
         let (erasures, unix_ms, mut tallies) = (operator.erasures()?, now().unix_ms, Vec::new());
         // One at a time, so that only one has a cache.
@@ -214,8 +241,8 @@ impl Scope {
             let mut rehearsal = Rehearsal::new(plan, facts, task, copy.storage.clone(), erasures.clone());
             let stretch: Stretch = ((operator.stream().input, part.partition), part.from..part.to);
             operator.read(&[stretch], |_, record| {
-                let lacking = rehearsal.run(record, part.generation, unix_ms)?;
-                visit(&mut rehearsal, record, lacking)
+                let calls = rehearsal.run(record, part.generation, unix_ms)?;
+                visit(&mut rehearsal, record, calls)
             })?;
             tallies.push(rehearsal.tally());
         }
@@ -231,15 +258,19 @@ impl Report for Scope {
         }
         let rows = self.partitions.iter().map(|it| row![it.partition, it.from, it.to, it.generation.0]);
         page.table(["partition", "from offset", "up to", "generation"], rows.collect());
+        if self.partitions.iter().any(|it| it.is_cut) {
+            page.line("Retention has taken older records, so a partition begins at the first that is left.");
+        }
     }
 }
 
 impl Report for Effect<'_> {
     fn show(&self, page: &mut Page) {
-        let Self { scope, events, cached, calls, duplicates, dead_letters, erased } = self;
+        let Self { scope, events, cached, calls, duplicates, dead_letters, erased, may_call_more } = self;
+        let at_least = if *may_call_more && *calls > 0 { "at least " } else { "" };
         scope.show(page);
         page.line(format_args!("{events} event(s) will be decided again, and written to the output a second time."));
-        page.line(format_args!("{cached} answer(s) are cached, and {calls} call(s) will be paid."));
+        page.line(format_args!("{cached} answer(s) are cached, and {at_least}{calls} call(s) will be paid."));
         page.line(format_args!("{duplicates} duplicate(s) and {erased} erased record(s) are left out, and {dead_letters} will be dead letters."));
         match scope.state {
             Some(State::Keep) => page.line("The stores are kept, so these records count in them again."),

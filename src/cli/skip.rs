@@ -1,6 +1,7 @@
 //! `skip`: gives up records, on purpose.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Serialize;
 
@@ -10,7 +11,7 @@ use super::terminal::{Consent, Exit, Outcome, Wait};
 use crate::error::{Error, require};
 use crate::ids::{Offset, Partition, Source};
 use crate::orders::Action;
-use crate::restore::Cluster;
+use crate::restore::{Cluster, GroupOffset};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]
@@ -110,18 +111,31 @@ struct Loss {
 
 /// An offset without the application's metadata vouches for no checkpoint.
 fn accept_loss(operator: &mut Operator, partitions: &[Partition], consent: Consent) -> Result<Exit, Error> {
+    let effect = Loss { offsets: positions(operator, partitions)? };
+    operator.terminal.clone().change(&effect, false, consent, || {
+        // Any other offset than the present one would be a replay or a skip.
+        let offsets =
+            positions(operator, partitions)?.into_iter().map(|(it, offset)| ((operator.stream().input, it), offset));
+        operator.session.set_offsets(&offsets.collect())?.then_some(Outcome::Done).ok_or_else(not_stopped)
+    })
+}
+
+fn not_stopped() -> Error {
+    Error::Unsafe("Kafka takes this only from a group with no member. Stop every instance first.".into())
+}
+
+fn positions(operator: &mut Operator, partitions: &[Partition]) -> Result<BTreeMap<Partition, Offset>, Error> {
+    if operator.is_running()? {
+        return Err(not_stopped());
+    }
     let (places, extents): (Vec<_>, Vec<_>) =
         operator.stretches(operator.stream().input, partitions)?.into_iter().unzip();
-    let committed = operator.session.remote.stable_offsets(&places)?.into_iter().zip(extents);
-    let offsets: BTreeMap<_, _> =
-        places.into_iter().zip(committed.map(|(it, extent)| it.map_or(extent.start, |it| it.offset))).collect();
-    let effect = Loss { offsets: offsets.iter().map(|((_, partition), offset)| (*partition, *offset)).collect() };
-    operator.terminal.change(&effect, false, consent, || match operator.session.set_offsets(&offsets)? {
-        true => Ok(Outcome::Done),
-        false => {
-            Err(Error::Unsafe("Kafka takes this only from a group with no member. Stop every instance first.".into()))
-        }
-    })
+    let (committed, checkpoints) = (operator.session.remote.stable_offsets(&places)?, operator.checkpoints()?);
+    let position = |((partition, committed), extent): ((&Partition, Option<GroupOffset>), Range<Offset>)| {
+        let stored = checkpoints.get(partition).map(|it| it.input().first_unfinished());
+        (*partition, committed.map(|it| it.offset).or(stored).unwrap_or(extent.start))
+    };
+    Ok(partitions.iter().zip(committed).zip(extents).map(position).collect())
 }
 
 impl Report for Loss {

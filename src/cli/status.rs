@@ -62,11 +62,16 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
             lag: offset.unwrap_or(extent.start).until(extent.end),
             generation: checkpoint.map(|it| it.generation.0),
             unfinished: checkpoint.map_or(0, |it| it.input().unfinished().map(|run| run.start.until(run.end)).sum()),
-            orders_pending: checkpoint.map_or(0, |it| operator.book.actions(&input, it.orders.read_to).count()),
+            orders_pending: checkpoint.map_or(0, |it| operator.pending(it).count()),
             ..Row::default()
         });
     }
-    if partitions.len() < operator.facts[operator.stream().input].partitions as usize {
+    let known = checkpoints
+        .values()
+        .map(|it| it.partitions)
+        .min()
+        .max(operator.book.growths(&input).last().map(|(_, it)| it.to));
+    if known.is_some_and(|known| known < operator.facts[operator.stream().input].partitions) {
         notes.push(format!(
             "The input has more partitions than the application: see `{}`.",
             operator.plan.command("grow")

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::page::{Page, Report};
+use super::page::{self, Page, Report};
 use super::times;
 use crate::Error;
 use crate::kafka::Cancel;
@@ -102,7 +102,7 @@ impl Terminal {
     }
 
     /// After a failure nothing more is written, and `finish` tells of it.
-    pub(super) fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+    fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
         let mut out = self.out.borrow_mut();
         if let Ok(Err(error)) = out.as_mut().map(|out| write(out)) {
             *out = Err(error);
@@ -140,14 +140,13 @@ impl Terminal {
     /// A command's whole result.
     pub(super) fn print(&self, report: &impl Report) {
         self.show(report);
-        self.print_json(report);
+        self.print_json(|| page::json(report) + "\n");
     }
 
-    fn print_json(&self, value: &impl Serialize) {
+    /// Only with `--json`.
+    pub(super) fn print_json(&self, text: impl FnOnce() -> String) {
         if self.is_json {
-            self.write(|out| {
-                serde_json::to_writer(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out))
-            });
+            self.write(|out| out.write_all(text().as_bytes()));
         }
     }
 

@@ -87,6 +87,12 @@ fn civil_time(text: &str, now: DateTime) -> Result<DateTime, String> {
             .find_map(|form| Clock::strptime(form, text).ok())
     };
     if let Some(clock) = clock(text) {
+        if text.contains('h') {
+            return Err(format!(
+                "that may be a time of day or a length. Write {} or {text}m ago",
+                clock.strftime("%H:%M")
+            ));
+        }
         let today = Some(now.date().to_datetime(clock)).filter(|&time| time <= now);
         return today.ok_or_else(|| format!("that time has not come yet today. Add its day, as in yesterday {text}"));
     }
@@ -159,6 +165,7 @@ mod tests {
             ("2026-11-01 00:30", "skips or repeats"),
             ("3M ago", "minutes or months"),
             ("20270620", "bare number"),
+            ("1h30", "01:30 or 1h30m ago"),
             ("18:00", "has not come yet"),
             ("20/06/27", "expected"),
             ("2027-06-20 10:00 BRT", "expected"),

@@ -68,7 +68,7 @@ pub(super) fn run(
     }
     let publisher = held_back.is_none().then(|| open(operator, topic)).transpose()?;
     let copy = scope.copy(operator)?;
-    let (earlier, gist) = (copy.storage.clone(), operator.gist);
+    let (earlier, gist, has_ids) = (copy.storage.clone(), operator.gist, operator.stream().has_ids);
     note_earlier_outputs(operator, scope, &*earlier)?;
 
     let (changes, not_compared, changed_events, not_compared_events) = Default::default();
@@ -82,16 +82,17 @@ pub(super) fn run(
         not_compared_events,
     };
     let (timestamp, mut headers, mut passed_over) = (now().unix_ms, HeaderBuf::default(), BTreeMap::new());
-    scope.rehearse(operator, copy, |rehearsal, record, lacking| {
+    scope.rehearse(operator, copy, |rehearsal, record, calls| {
         let before = earlier.get(space(record.partition), &record.offset.0.to_be_bytes())?;
         let after = rehearsal.outputs().fold(Vec::new(), |all, output| summed_up(all, output.value, gist));
         // Erased records are nobody's business, and the others never had a decision.
         let tally = rehearsal.tally();
         let is_erased = passed_over.insert(record.partition, tally.erased).unwrap_or(0) < tally.erased;
         let (verdict, finding) = match before.as_deref() {
-            _ if lacking > 0 => ("unknown", Err("no stored answer")),
+            _ if calls.is_some() => ("unknown", Err("no stored answer")),
             None if after.is_empty() => return Ok(()),
             _ if is_erased => return Ok(()),
+            None if !has_ids => ("unknown", Err("this stream's outputs do not name their records")),
             None => ("unknown", Err("no earlier decision in the output topic")),
             Some(before) if before == after => ("same", Ok(None)),
             Some(before) => ("changed", Ok(Some(describe(before, &after, gist)))),

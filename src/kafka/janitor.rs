@@ -12,8 +12,7 @@ use super::patience::Cancel;
 use super::rocks::Rocks;
 use crate::error::Error;
 use crate::ids::{Offset, Partition, TaskId};
-use crate::store::{Kind, Space, Storage};
-use crate::task::Checkpoint;
+use crate::store::{Kind, Positions, Space, Storage, format};
 use crate::topology::{Facts, Plan};
 
 /// Names the erasures that the state directory is clean of.
@@ -32,50 +31,47 @@ pub(super) struct Janitor {
 }
 
 impl Janitor {
+    /// It never ends its rounds, since a restore that is cut short can leave erased data at any time.
     pub(super) fn run(self, news: &Receiver<Erased>) {
-        let mut due = None;
+        let mut erased = Erased::new();
         while !self.quit.is_cancelled() {
-            due = news.try_iter().last().or(due);
+            erased = news.try_iter().last().unwrap_or(erased);
             // Until it is ready, it is not known which copies this instance will use.
-            if let Some(erased) = due.as_ref().filter(|_| self.monitor.status().ready) {
-                let cleaned = self.clean(erased).inspect_err(|error| {
-                    tracing::error!("erased data stays on this disk until the next start: {error}");
-                });
-                due.take_if(|_| cleaned != Ok(false));
-            }
+            let cleaned = if !erased.is_empty() && self.monitor.status().ready { self.clean(&erased) } else { Ok(()) };
             self.leases.keep_only(|_| false);
-            std::thread::park_timeout(Duration::from_secs(1));
+            let failure = cleaned.err().filter(|_| !self.quit.is_cancelled());
+            failure.iter().for_each(|error| tracing::error!("erased data is still on this disk: {error}"));
+            std::thread::park_timeout(Duration::from_secs(if failure.is_some() { 600 } else { 1 }));
         }
     }
 
-    /// False while a task of this instance has yet to save the erasure.
-    fn clean(&self, erased: &Erased) -> Result<bool, Error> {
+    fn clean(&self, erased: &Erased) -> Result<(), Error> {
         let (path, receipt) = (self.rocks.dir.path.join(RECEIPT), format!("1 {}\n", serde_json::json!(erased)));
-        if std::fs::read_to_string(&path).is_ok_and(|found| found == receipt) {
-            return Ok(true);
-        }
+        let note = |text: &str| {
+            std::fs::write(&path, text)
+                .map_err(|error| Error::Disk(format!("cannot write {}: {error}", path.display())))
+        };
         for (stream, input) in self.plan.streams.iter().map(|stream| stream.input).enumerate() {
             let Some(&(order, _)) = erased.get(self.plan.name(input)) else { continue };
             for partition in (0..self.facts[input].partitions).map(Partition) {
                 let space = Space::new(self.plan.name(input), partition);
-                let stored = self.rocks.get(space, &Kind::Checkpoint.only_key())?;
-                if stored.is_some_and(|it| Checkpoint::read(&it).is_ok_and(|it| it.orders.read_to > order)) {
+                let stored = self.rocks.get(space, &Kind::Positions.only_key())?;
+                if stored.is_none_or(|it| format::decode::<Positions>(&it).is_ok_and(|it| it.orders > order)) {
                     continue;
                 }
+                note("")?;
+                // A task of this instance has yet to save the erasure.
                 if !self.leases.take(&[TaskId { stream, partition }]) {
-                    return Ok(false);
+                    return Ok(());
                 }
                 self.rocks.wipe(space)?;
             }
         }
         self.leases.keep_only(|_| false);
-        self.rocks.rewrite_files();
-        // A stop cuts the rewriting short.
-        if !self.quit.is_cancelled() {
-            std::fs::write(&path, receipt)
-                .map_err(|error| Error::Disk(format!("cannot write {}: {error}", path.display())))?;
+        if !std::fs::read_to_string(&path).is_ok_and(|found| found == receipt) {
+            self.rocks.rewrite_files().and_then(|()| note(&receipt))?;
             tracing::info!("the state directory holds no erased data");
         }
-        Ok(true)
+        Ok(())
     }
 }

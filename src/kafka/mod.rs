@@ -24,6 +24,8 @@ mod restorer;
 mod rights;
 mod rocks;
 #[cfg(feature = "cli")]
+mod scratch;
+#[cfg(feature = "cli")]
 mod session;
 mod state_dir;
 mod supervisor;
@@ -45,7 +47,8 @@ pub(crate) use {
     patience::Cancel,
     requirements::{Blueprint, HEADROOM, Sizing, Topic, flaws},
     rights::Right,
-    session::{Publisher, Scratch, Session},
+    scratch::Scratch,
+    session::{Publisher, Session},
     tokens::Tokens,
     topics::{Sights, Unseen},
 };

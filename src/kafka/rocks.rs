@@ -3,6 +3,7 @@
 //! The changelogs are the log, so there is no write-ahead log. With one column family a flush holds
 //! whole write batches in order, so after a crash data and positions are older, but agree.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use rocksdb::{
@@ -22,6 +23,14 @@ const DATABASE: &str = "rocksdb";
 /// A file in the database's folder, which asks the next start to rebuild it.
 const DAMAGED: &str = "DAMAGED";
 
+/// What compaction does with entries that are past their deadline.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Expired {
+    Drop,
+    /// As the changelog does, until its retention takes them.
+    Keep,
+}
+
 pub(super) struct Rocks {
     db: DB,
     reading: ReadOptions,
@@ -31,7 +40,7 @@ pub(super) struct Rocks {
 }
 
 impl Rocks {
-    pub(super) fn open(dir: StateDir, memory: usize) -> Result<Self, Error> {
+    pub(super) fn open(dir: StateDir, memory: usize, expired: Expired) -> Result<Self, Error> {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(memory / 2));
         // Most look-ups are for new ids, and miss.
@@ -58,8 +67,8 @@ impl Rocks {
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
         options.set_max_log_file_size(4 << 20);
-        options.set_compaction_filter("expiry", |_, key: &[u8], value: &[u8]| {
-            let expires = key.get(Space::LENGTH..).is_some_and(Kind::expires);
+        options.set_compaction_filter("expiry", move |_, key: &[u8], value: &[u8]| {
+            let expires = expired == Expired::Drop && key.get(Space::LENGTH..).is_some_and(Kind::expires);
             if expires && format::has_expired(value, unix_ms(SystemTime::now())) {
                 CompactionDecision::Remove
             } else {
@@ -91,11 +100,28 @@ impl Rocks {
     }
 
     /// Leaves no deleted value in any file. It takes about as long as writing them all.
-    pub(super) fn rewrite_files(&self) {
+    pub(super) fn rewrite_files(&self) -> Result<(), Error> {
+        let files = || -> Result<BTreeSet<_>, Error> {
+            Ok(self
+                .db
+                .live_files()
+                .map_err(|error| failure(&self.dir, &error))?
+                .into_iter()
+                .map(|file| file.name)
+                .collect())
+        };
+        let before = self.flush().and_then(|()| files())?;
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
         self.db.compact_range_opt::<&[u8], &[u8]>(None, None, &options);
+        // RocksDB's C interface drops the result.
+        match files()?.is_disjoint(&before) {
+            true => Ok(()),
+            false => {
+                Err(Error::Disk("RocksDB did not rewrite its files. If the disk is full, free some space.".into()))
+            }
+        }
     }
 
     /// Cuts a rewriting short. Nothing can be written after it.
@@ -178,7 +204,8 @@ mod tests {
     #[test]
     fn compaction_drops_what_has_expired_and_a_wipe_only_its_own_task() {
         let dir = tempfile::tempdir().unwrap();
-        let rocks = Rocks::open(StateDir::lock(&Config::new("", "app", dir.path())).unwrap(), 8 << 20).unwrap();
+        let rocks =
+            Rocks::open(StateDir::lock(&Config::new("", "app", dir.path())).unwrap(), 8 << 20, Expired::Drop).unwrap();
         let [one, two] = [0, 1].map(|partition| Space::new("in", Partition(partition)));
         let key = |kind, id: &str| StoreName::new(kind, "name").key(id.as_bytes());
         let keys = [key(Kind::Answer, "old"), key(Kind::Answer, "new"), key(Kind::State, "looks old")];
@@ -195,7 +222,7 @@ mod tests {
 
         rocks.wipe(one).unwrap();
         assert_eq!([present(one), present(two)], [[false; 3], [true; 3]]);
-        rocks.rewrite_files();
+        rocks.rewrite_files().unwrap();
         assert_eq!(present(two), [false, true, true]);
     }
 }

@@ -16,18 +16,14 @@ use super::logger::{Logger, logs_through_logger};
 use super::native::Writer;
 use super::patience::{Cancel, Patience, REQUEST_TIMEOUT, code_of, hopeless};
 use super::restorer::Remote;
-use super::rocks::Rocks;
-use super::state_dir::StateDir;
 use super::supervisor::reach_a_broker;
 use super::tokens::Tokens;
 use super::topics::Admin;
 use super::{discard, lock};
-use crate::config::Config;
 use crate::error::Error;
 use crate::ids::Offset;
 use crate::record::Outgoing;
 use crate::restore::{Cluster, Interrupted, Place, Point};
-use crate::store::Storage;
 use crate::topology::Plan;
 
 pub(crate) struct Session {
@@ -53,6 +49,11 @@ impl Session {
         let starts = self.remote.offsets_at(places, Point::Start)?;
         let ends = self.remote.inquiry.ends(View::Stable, places, rdkafka::Offset::End)?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+
+    /// Shows the consumers partitions that have been added.
+    pub(crate) fn refresh(&self) {
+        self.remote.inquiry.consumers.iter().for_each(|consumer| clients::warm_up_consumer(consumer, &self.plan));
     }
 
     pub(crate) fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
@@ -141,21 +142,5 @@ impl Publisher {
             self.cancel.check()?;
         }
         Ok(lock(&self.writer.producer().context().last).clone()?)
-    }
-}
-
-/// A database that lasts for one command.
-pub(crate) struct Scratch {
-    pub(crate) storage: Arc<dyn Storage>,
-    _dir: tempfile::TempDir,
-}
-
-impl Scratch {
-    pub(crate) fn new() -> Result<Self, Error> {
-        let dir = tempfile::Builder::new().prefix("umavez-scratch-").tempdir().map_err(|error| {
-            Error::Disk(format!("cannot make a temporary folder: {error}. Set TMPDIR to one that has room."))
-        })?;
-        let rocks = Rocks::open(StateDir::lock(&Config::new("", "copy", dir.path()))?, 64 << 20)?;
-        Ok(Self { storage: Arc::new(rocks), _dir: dir })
     }
 }

@@ -14,7 +14,7 @@ use super::leases::Leases;
 use super::listener::Listener;
 use super::logger::{Logger, serve};
 use super::patience::{Cancel, Patience};
-use super::rocks::Rocks;
+use super::rocks::{Expired, Rocks};
 use super::state_dir::StateDir;
 use super::tokens::{Tokens, sign_in};
 use super::topics::Inputs;
@@ -88,7 +88,7 @@ impl Supervisor {
         let (plan, config) = (&self.plan, &self.plan.config);
         let dir = StateDir::lock(config)?;
         let clients = Clients::new(config, &dir.instance_id, self.tokens.clone())?;
-        let rocks = Arc::new(Rocks::open(dir, Budget(config.memory).rocksdb())?);
+        let rocks = Arc::new(Rocks::open(dir, Budget(config.memory).rocksdb(), Expired::Drop)?);
         tracing::info!(instance = clients.identity, state = %rocks.dir.path.display(), brokers = config.brokers, "starting");
         let patience = Patience { cancel: self.starting.clone(), limit: Some(config.connect_timeout) };
         reach_a_broker(plan, &clients, &patience)?;

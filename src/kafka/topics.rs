@@ -213,17 +213,30 @@ impl Admin {
         Ok(refusals)
     }
 
-    /// Returns once the topic has at least so many partitions.
-    pub(crate) fn grow(&self, topic: TopicId, partitions: i32) -> Result<(), Interrupted> {
+    /// Returns once the topic has at least so many partitions. With `is_a_test` it only asks whether it could.
+    pub(crate) fn grow(&self, topic: TopicId, partitions: i32, is_a_test: bool) -> Result<(), Interrupted> {
         let name = &self.plan.topics[topic.0..=topic.0];
-        self.ask(&format!("add partitions to {}", name[0]), || {
+        let refusal = self.ask(&format!("add partitions to {}", name[0]), || {
             let described = describe_topics(self.client.inner(), name, REQUEST_TIMEOUT)?;
             if described.iter().any(|(_, it)| it.is_ok_and(|it| it.partitions >= partitions)) {
-                return Ok(());
+                return Ok(None);
             }
-            let request = NewPartitions::new(&name[0], partitions as usize);
-            let result = block_on(self.client.create_partitions([&request], &options(3 * REQUEST_TIMEOUT)))?.pop();
-            Err(KafkaError::AdminOp(result.and_then(Result::err).map_or(Code::UnknownPartition, |(_, code)| code)))
+            let (request, options) = (
+                NewPartitions::new(&name[0], partitions as usize),
+                options(3 * REQUEST_TIMEOUT).validate_only(is_a_test),
+            );
+            let refusal = block_on(self.client.create_partitions([&request], &options))?
+                .pop()
+                .and_then(Result::err)
+                .map(|(_, code)| code);
+            if is_a_test { Ok(refusal) } else { Err(KafkaError::AdminOp(refusal.unwrap_or(Code::UnknownPartition))) }
+        })?;
+        refusal.map_or(Ok(()), |code| {
+            Err(Error::Kafka(format!(
+                "Kafka would not give {} {partitions} partitions: {code}. Ask for fewer.",
+                name[0]
+            ))
+            .into())
         })
     }
 

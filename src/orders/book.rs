@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, ErasureKey, Erasures, Order, Settlement};
+use super::{Action, ErasureKey, Erasures, Order, Settlement, Way};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::record::Record;
@@ -61,10 +61,7 @@ impl Book {
 
     /// `None` if nothing has been erased.
     pub(crate) fn erasures(&self, input: &str, key: Option<&ErasureKey>) -> Result<Option<Arc<Erasures>>, Error> {
-        let erasures = self.actions(input, Offset(0)).filter_map(|(_, action)| match action {
-            Action::Forget(erasure) => Some(erasure),
-            _ => None,
-        });
+        let erasures = self.actions(input, Offset(0)).filter_map(|(_, action)| action.erasure());
         Ok(Erasures::new(erasures, key)?.map(Arc::new))
     }
 
@@ -83,8 +80,9 @@ impl Book {
 pub(crate) struct Rules(pub(crate) Vec<(Offset, Settlement)>);
 
 impl Rules {
-    /// A letter belongs to the first order that names it, so a second one cannot settle it again.
+    /// A letter belongs to the first order that names it, so a second one cannot redrive it again. But a discard
+    /// calls off a redrive that is still to come.
     pub(crate) fn ruling(&self, letter: &Letter<'_>) -> Option<&(Offset, Settlement)> {
-        self.0.iter().find(|(_, settlement)| settlement.names(letter))
+        self.0.iter().filter(|(_, it)| it.names(letter)).min_by_key(|(_, it)| it.way != Way::Discard)
     }
 }

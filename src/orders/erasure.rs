@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, require};
-use crate::ids::Offset;
+use crate::ids::{Offset, Partition};
 use crate::record::Record;
 use crate::store::{Key, Kind, StoreName, split_key};
 
@@ -85,8 +85,12 @@ impl Erasures {
 
     /// Whether the record was in the input when its key was erased.
     pub(crate) fn cover(&self, record: Record<'_>) -> bool {
-        let ends = record.key.filter(|_| self.have_keys()).and_then(|key| self.keys.get(&self.secret.digest(key)));
-        ends.and_then(|ends| ends.get(record.partition.0 as usize)).is_some_and(|&end| record.offset < end)
+        record.key.is_some_and(|key| self.cover_key(key, record.partition, record.offset))
+    }
+
+    pub(crate) fn cover_key(&self, key: &[u8], partition: Partition, offset: Offset) -> bool {
+        let ends = self.have_keys().then(|| self.keys.get(&self.secret.digest(key))).flatten();
+        ends.and_then(|ends| ends.get(partition.0 as usize)).is_some_and(|&end| offset < end)
     }
 
     /// Of the id or the record key in a store key.

@@ -35,8 +35,9 @@ pub(crate) enum Order {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Action {
+    /// Each range ends where the application then was. It only tells a command when the replay is over.
     Replay {
-        from: BTreeMap<Partition, Offset>,
+        offsets: BTreeMap<Partition, Range<Offset>>,
         resets_state: bool,
     },
     /// `topic` is the id of the source's topic.
@@ -48,6 +49,12 @@ pub(crate) enum Action {
     Settle(Settlement),
     Forget(Erasure),
     Grow(Growth),
+}
+
+impl Action {
+    pub(crate) fn erasure(&self) -> Option<&Erasure> {
+        if let Self::Forget(erasure) = self { Some(erasure) } else { None }
+    }
 }
 
 impl Order {
@@ -66,8 +73,7 @@ impl Order {
     pub(crate) fn concerns(&self, stream: &str, partition: Partition) -> bool {
         match self {
             Self::For(input, action) if input == stream => match action {
-                Action::Replay { from, .. } => from.contains_key(&partition),
-                Action::Skip { offsets, .. } => offsets.contains_key(&partition),
+                Action::Replay { offsets, .. } | Action::Skip { offsets, .. } => offsets.contains_key(&partition),
                 Action::Settle(settlement) => settlement.offsets.contains_key(&partition),
                 Action::Forget(_) | Action::Grow(_) => true,
             },
@@ -92,8 +98,8 @@ fn stored_orders_never_change() {
         (Order::Pause, b"\x01\x00"),
         (Order::Resume, b"\x01\x01"),
         (
-            of(Action::Replay { from: [(partition, run.start)].into(), resets_state: true }),
-            b"\x01\x02\x02in\x00\x01\x02\x04\x01",
+            of(Action::Replay { offsets: [(partition, run.clone())].into(), resets_state: true }),
+            b"\x01\x02\x02in\x00\x01\x02\x04\x06\x01",
         ),
         (
             of(Action::Skip { source: Source::DeadLetters, topic: 6, offsets: [(partition, run)].into() }),

@@ -6,20 +6,21 @@
 mod obey;
 mod progress;
 mod resume;
+mod survey;
 mod sweep;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use progress::{Progress, Report};
-use resume::{Found, Situation};
+pub(crate) use resume::refuse_a_large_backlog;
+pub(crate) use survey::{Survey, read_book};
 pub(crate) use sweep::Sweep;
 
-use crate::engine::journal;
+use crate::engine::{Budget, journal};
 use crate::error::Error;
-use crate::ids::{Offset, Partition, Source, TaskId, TopicId};
-use crate::orders::{Book, Erasures};
+use crate::ids::{Offset, Partition, TaskId, TopicId};
+use crate::orders::Erasures;
 use crate::record::Record;
 use crate::store::{Key, Kind, Loader, Log, Positions, Space, Storage};
 use crate::task::{Checkpoint, Restored};
@@ -125,22 +126,6 @@ pub(crate) trait Cluster {
     }
 }
 
-/// `extent` is that of the topic of orders.
-pub(crate) fn read_book(plan: &Plan, cluster: &mut dyn Cluster, extent: Range<Offset>) -> Result<Book, Interrupted> {
-    let (topic, mut book) = (plan.streams[0].orders, Book::default());
-    if extent.start > Offset(0) {
-        return Err(Error::Unsafe(format!(
-            "{} has lost its first orders, so erased data and settled dead letters could come back. To accept that, \
-             delete the topic, start again, and give any pause or erasure anew.",
-            plan.name(topic)
-        ))
-        .into());
-    }
-    cluster
-        .read(&mut [Span::new((topic, Partition(0)), extent)], Until::AllAreRead, &mut |_, record| book.add(record))?;
-    Ok(book)
-}
-
 /// Gives at least one of the tasks. What was read for the others is kept, also after an interruption.
 pub(crate) fn restore(
     plan: &Plan,
@@ -150,35 +135,16 @@ pub(crate) fn restore(
     tasks: &[TaskId],
     unix_ms: i64,
 ) -> Result<Vec<Restored>, Interrupted> {
-    let places = |topics: fn(&crate::topology::StreamPlan) -> Vec<TopicId>| -> Vec<Place> {
-        let of_task =
-            |task: &TaskId| topics(&plan.streams[task.stream]).into_iter().zip(std::iter::repeat(task.partition));
-        let distinct: std::collections::BTreeSet<_> = tasks.iter().flat_map(of_task).collect();
-        distinct.into_iter().collect()
-    };
-    let sources = places(|stream| vec![stream.input, stream.dead_letters]);
-    let offsets = cluster.stable_offsets(&sources)?;
-    let committed = sources.iter().copied().zip(offsets.iter().cloned()).collect();
-    let mut all = places(|stream| {
-        [stream.input, stream.dead_letters, stream.ledger]
-            .into_iter()
-            .chain(stream.state)
-            .chain(stream.journal)
-            .collect()
-    });
-    let orders = (plan.streams[0].orders, Partition(0));
-    all.push(orders);
-    let extents: BTreeMap<_, _> = all.iter().copied().zip(cluster.extents(&all)?).collect();
-    let book = read_book(plan, cluster, extents[&orders].clone())?;
-    let erasures = plan.streams.iter().map(|it| book.erasures(plan.name(it.input), plan.config.erasure_key.as_ref()));
-    let erasures = erasures.collect::<Result<_, _>>()?;
-
-    let job = Job { plan, storage, facts, committed, extents, book, erasures, unix_ms };
+    let survey = Survey::take(plan, cluster, facts, tasks)?;
+    let erasures =
+        plan.streams.iter().map(|it| survey.book.erasures(plan.name(it.input), plan.config.erasure_key.as_ref()));
+    let room = Budget(plan.config.memory_per_thread()).batch() / tasks.len().max(1);
+    let job = Job { plan, storage, survey: &survey, erasures: erasures.collect::<Result<_, _>>()?, room, unix_ms };
     let resumed =
         job.catch_up(cluster, tasks)?.into_iter().map(|(task, positions)| job.resume(cluster, task, positions));
     let mut restored = match resumed.collect::<Result<Vec<_>, _>>() {
         // The partition has another owner by now, whose commits explain why offset and checkpoint disagree.
-        Err(Interrupted::Failed(_)) if cluster.stable_offsets(&sources)? != offsets => Err(Interrupted::Cancelled),
+        Err(Interrupted::Failed(_)) if survey.is_outdated(cluster)? => Err(Interrupted::Cancelled),
         resumed => resumed,
     }?;
     job.read_journals(cluster, &mut restored)?;
@@ -188,19 +154,17 @@ pub(crate) fn restore(
 struct Job<'a> {
     plan: &'a Plan,
     storage: &'a dyn Storage,
-    facts: Facts,
-    committed: BTreeMap<Place, Option<GroupOffset>>,
-    extents: BTreeMap<Place, Range<Offset>>,
-    book: Book,
+    survey: &'a Survey<'a>,
     /// Indexed by stream.
     erasures: Vec<Option<Arc<Erasures>>>,
+    /// For each task's deletions.
+    room: usize,
     unix_ms: i64,
 }
 
 impl Job<'_> {
-    /// Empty for a topic that the stream does not have.
-    fn extent(&self, topic: impl Into<Option<TopicId>>, task: TaskId) -> Range<Offset> {
-        topic.into().and_then(|topic| self.extents.get(&(topic, task.partition))).cloned().unwrap_or_default()
+    fn checkpoint(&self, task: TaskId) -> Result<Option<Checkpoint>, Error> {
+        self.storage.get(self.space(task), &Kind::Checkpoint.only_key())?.as_deref().map(Checkpoint::read).transpose()
     }
 
     fn space(&self, task: TaskId) -> Space {
@@ -211,16 +175,18 @@ impl Job<'_> {
         let (mut loaders, mut spans) = (Vec::new(), Vec::new());
         for &task in tasks {
             let stream = &self.plan.streams[task.stream];
-            let (ledger, state) = (self.extent(stream.ledger, task), self.extent(stream.state, task));
-            let state_facts = stream.state.map(|topic| &self.facts[topic]);
+            let (ledger, state) = (self.survey.extent(stream.ledger, task), self.survey.extent(stream.state, task));
+            let state_facts = stream.state.map(|topic| &self.survey.facts[topic]);
             let empty = Positions {
-                ledger_topic: self.facts[stream.ledger].id,
+                ledger_topic: self.survey.facts[stream.ledger].id,
                 state_topic: state_facts.map_or(0, |topic| topic.id),
                 ledger: ledger.start,
                 state: state.start,
                 whole_at: self.unix_ms,
+                orders: Offset(0),
             };
-            let has_deletions = [self.erasures[task.stream].as_ref().map(|_| &self.facts[stream.ledger]), state_facts];
+            let has_deletions =
+                [self.erasures[task.stream].as_ref().map(|_| &self.survey.facts[stream.ledger]), state_facts];
             let tombstones_last_ms =
                 has_deletions.map(|topic| topic.map_or(i64::MAX, |topic| topic.tombstones_last_ms));
             let mut loader =
@@ -249,7 +215,9 @@ impl Job<'_> {
         let mut whole = Vec::new();
         for ((&task, mut loader), spans) in tasks.iter().zip(loaders).zip(spans.chunk_by(|a, b| a.owner == b.owner)) {
             if Until::AllAreRead.is_met(spans) {
-                whole.push((task, loader.finish(self.storage, self.unix_ms)?));
+                loader.flush(self.storage)?;
+                let orders = self.checkpoint(task)?.map_or(self.survey.book.end, |it| it.orders.read_to);
+                whole.push((task, loader.finish(self.storage, self.unix_ms, orders)?));
             } else {
                 loader.flush(self.storage)?;
             }
@@ -259,27 +227,17 @@ impl Job<'_> {
 
     fn resume(&self, cluster: &mut dyn Cluster, task: TaskId, positions: Positions) -> Result<Restored, Interrupted> {
         let stream = &self.plan.streams[task.stream];
-        let found = |source| Found {
-            committed: self.committed.get(&(stream.source(source), task.partition)).cloned().flatten(),
-            extent: self.extent(stream.source(source), task),
-        };
-        let situation = Situation {
-            plan: self.plan,
-            facts: &self.facts,
-            book: &self.book,
-            journal_end: self.extent(stream.journal, task).end,
-            task,
-            input: found(Source::Input),
-            letters: found(Source::DeadLetters),
-            has_history: self.extent(stream.ledger, task).start > Offset(0) || positions.state > Offset(0),
-        };
-        let stored = self.storage.get(self.space(task), &Kind::Checkpoint.only_key())?;
-        let stored = stored.as_deref().map(Checkpoint::read).transpose()?;
+        let (situation, stored) = (self.survey.situation(task, positions.state > Offset(0)), self.checkpoint(task)?);
         let (mut checkpoint, must_commit) = situation.decide(stored.clone(), cluster, self.unix_ms)?;
         self.cut_journal(cluster, task, &mut checkpoint)?;
 
-        let rules = self.book.rules(self.plan.name(stream.input), task.partition, self.facts[stream.dead_letters].id);
-        let Sweep { changes, is_partial, .. } = situation.sweep(&checkpoint, self.storage, self.space(task))?;
+        let rules = self.survey.book.rules(
+            self.plan.name(stream.input),
+            task.partition,
+            self.survey.facts[stream.dead_letters].id,
+        );
+        let Sweep { changes, is_partial, .. } =
+            situation.sweep(&checkpoint, self.storage, self.space(task), self.room)?;
         if !is_partial {
             situation.obey(&mut checkpoint);
             situation.require_sources(&mut checkpoint)?;
@@ -287,17 +245,17 @@ impl Job<'_> {
         }
         Ok(Restored {
             task,
-            facts: self.facts.clone(),
+            facts: self.survey.facts.clone(),
             has_moved: must_commit || is_partial || stored.as_ref() != Some(&checkpoint),
             // The journal may be cut only once the answers that it alone has are committed.
-            is_interim: is_partial || checkpoint.orders.journal_cut > Offset(0),
+            is_interim: is_partial || checkpoint.orders.must_cut_journal,
             checkpoint,
             positions,
             answers: Vec::new(),
             changes,
             rules,
             erasures: self.erasures[task.stream].clone(),
-            pause: (self.book.is_paused, self.book.end),
+            pause: (self.survey.book.is_paused, self.survey.book.end),
         })
     }
 
@@ -307,19 +265,20 @@ impl Job<'_> {
         task: TaskId,
         checkpoint: &mut Checkpoint,
     ) -> Result<(), Interrupted> {
-        let (journal, cut) =
-            (self.plan.streams[task.stream].journal, std::mem::take(&mut checkpoint.orders.journal_cut));
-        let is_committed =
-            |topic| checkpoint.journal.is_some_and(|(id, offset)| id == self.facts[topic].id && cut <= offset);
-        let journal = journal.filter(|&topic| is_committed(topic) && self.extent(topic, task).start < cut);
-        journal.map_or(Ok(()), |topic| cluster.cut((topic, task.partition), cut))
+        let (journal, must_cut) =
+            (self.plan.streams[task.stream].journal, std::mem::take(&mut checkpoint.orders.must_cut_journal));
+        let (Some(topic), Some((id, committed))) = (journal, checkpoint.journal) else { return Ok(()) };
+        let extent = self.survey.extent(topic, task);
+        let is_due =
+            id == self.survey.facts[topic].id && must_cut && (extent.start.next()..=extent.end).contains(&committed);
+        if is_due { cluster.cut((topic, task.partition), committed) } else { Ok(()) }
     }
 
     fn read_journals(&self, cluster: &mut dyn Cluster, restored: &mut [Restored]) -> Result<(), Interrupted> {
         let mut spans = Vec::new();
         for (owner, Restored { task, checkpoint, .. }) in restored.iter_mut().enumerate() {
             let Some(topic) = self.plan.streams[task.stream].journal else { continue };
-            let (id, extent) = (self.facts[topic].id, self.extent(topic, *task));
+            let (id, extent) = (self.survey.facts[topic].id, self.survey.extent(topic, *task));
             let tail = Offset(extent.end.0 - JOURNAL_TAIL);
             let known = checkpoint
                 .journal

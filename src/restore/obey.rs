@@ -2,7 +2,6 @@
 
 use super::resume::Situation;
 use super::sweep::Sweep;
-use crate::engine::Budget;
 use crate::error::Error;
 use crate::ids::{Offset, Source};
 use crate::orders::{Action, Erasures, Rules, Way};
@@ -15,13 +14,18 @@ impl Situation<'_> {
     }
 
     /// No record is read between two pending orders, so their deletions can all come first.
-    pub(super) fn sweep(&self, checkpoint: &Checkpoint, storage: &dyn Storage, space: Space) -> Result<Sweep, Error> {
-        let room = Budget(self.plan.config.memory_per_thread()).batch() / checkpoint.partitions.max(1) as usize;
+    pub(super) fn sweep(
+        &self,
+        checkpoint: &Checkpoint,
+        storage: &dyn Storage,
+        space: Space,
+        room: usize,
+    ) -> Result<Sweep, Error> {
         let (mut sweep, mut erasures, mut resets) = (Sweep::new(room), Vec::new(), false);
         for action in self.pending(checkpoint.orders.read_to) {
             match action {
                 Action::Forget(erasure) => erasures.push(erasure),
-                Action::Replay { from, resets_state: true } => resets |= from.contains_key(&self.task.partition),
+                Action::Replay { offsets, resets_state: true } => resets |= offsets.contains_key(&self.task.partition),
                 _ => {}
             }
         }
@@ -39,9 +43,9 @@ impl Situation<'_> {
         let partition = &self.task.partition;
         for action in self.pending(checkpoint.orders.read_to) {
             match action {
-                Action::Replay { from, .. } => {
+                Action::Replay { offsets, .. } => {
                     // Retention may have moved on since the order was given.
-                    let from = from.get(partition).map(|&from| from.max(self.input.extent.start));
+                    let from = offsets.get(partition).map(|it| it.start.max(self.input.extent.start));
                     if let Some(from) = from.filter(|&from| from < checkpoint.input().read_to) {
                         self.replay(checkpoint, from);
                     }
@@ -52,10 +56,12 @@ impl Situation<'_> {
                     match source {
                         Source::Input => self.skip(checkpoint, &offsets),
                         Source::DeadLetters if mark.topic == *topic => *mark = mark.without(&offsets),
-                        Source::DeadLetters => *mark = Mark::new(*topic, offsets.end, []),
+                        Source::DeadLetters => {
+                            (*mark, checkpoint.first_letter) = (Mark::new(*topic, offsets.end, []), Offset(0))
+                        }
                     }
                 }
-                Action::Forget(_) => checkpoint.orders.journal_cut = self.journal_end,
+                Action::Forget(_) => checkpoint.orders.must_cut_journal = self.stream().journal.is_some(),
                 Action::Skip { .. } | Action::Settle(_) | Action::Grow(_) => {}
             }
         }

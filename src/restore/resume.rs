@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Cluster, GroupOffset, Interrupted, Point};
+use super::{Cluster, GroupOffset, Interrupted, Place, Point};
 use crate::config::StartFrom;
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Partition, Source, TaskId, TopicId};
@@ -13,7 +13,31 @@ use crate::task::{Checkpoint, Mark, Obedience, Stamp};
 use crate::topology::{Facts, Plan, StreamPlan};
 
 /// A mistyped application id must not buy a week of answers again.
-const MOST_UNASKED_BACKLOG: i64 = 100_000;
+const MOST_UNASKED_BACKLOG: u64 = 100_000;
+
+/// For an application that has never committed. `input` has every partition.
+pub(crate) fn refuse_a_large_backlog(
+    plan: &Plan,
+    stream: &StreamPlan,
+    input: &[Place],
+    cluster: &mut dyn Cluster,
+) -> Result<(), Interrupted> {
+    if plan.config.start_from.is_some() || stream.journal.is_none() {
+        return Ok(());
+    }
+    let waiting: u64 = cluster.extents(input)?.iter().map(|extent| extent.start.until(extent.end)).sum();
+    if waiting <= MOST_UNASKED_BACKLOG {
+        return Ok(());
+    }
+    Err(Error::Unsafe(format!(
+        "the application {:?} has never committed, and {} holds {waiting} records: starting at the earliest would \
+         make up to {waiting} paid calls. If the application id is mistyped, correct it. Otherwise set start_from \
+         to earliest, latest or a time.",
+        plan.config.application_id,
+        plan.name(stream.input)
+    ))
+    .into())
+}
 
 /// What Kafka holds for one source of the task.
 pub(super) struct Found {
@@ -34,7 +58,6 @@ pub(super) struct Situation<'a> {
     pub(super) task: TaskId,
     pub(super) input: Found,
     pub(super) letters: Found,
-    pub(super) journal_end: Offset,
     /// The changelogs show that the task has run before.
     pub(super) has_history: bool,
 }
@@ -81,7 +104,7 @@ impl Situation<'_> {
         match (letters.topic == self.facts[topic].id, self.stream().redrives) {
             (true, true) => self.require_present(Source::DeadLetters, letters)?,
             (true, false) => {}
-            (false, false) => *letters = Mark::new(self.facts[topic].id, start, []),
+            (false, false) => (*letters, checkpoint.first_letter) = (Mark::new(self.facts[topic].id, start, []), start),
             (false, true) => {
                 return Err(Error::Unsafe(format!(
                     "{} is not the dead-letter topic that this application used before, so letters that waited for a \
@@ -121,6 +144,7 @@ impl Situation<'_> {
             partitions: self.facts[stream.input].partitions,
             log_topics: Log::BOTH.map(|log| stream.log(log).map(|topic| self.facts[topic].id)),
             journal: None,
+            first_letter: letters,
             orders: Obedience {
                 topic: self.facts[stream.orders].id,
                 read_to: self.book.end,
@@ -143,25 +167,12 @@ impl Situation<'_> {
         {
             return Ok(self.stamp_of(Some(committed))?.and_then(|stamp| stamp.began).map_or(Point::Start, Point::Time));
         }
-        match self.plan.config.start_from {
-            Some(StartFrom::Latest) => return Ok(Point::End),
-            Some(StartFrom::Time(time)) => return Ok(Point::Time(crate::time::unix_ms(time))),
-            None if self.stream().journal.is_some() => {}
-            Some(StartFrom::Earliest) | None => return Ok(Point::Start),
-        }
-        let sum = |offsets: Vec<Offset>| offsets.iter().map(|offset| offset.0).sum::<i64>();
-        let waiting = sum(cluster.offsets_at(&all, Point::End)?) - sum(cluster.offsets_at(&all, Point::Start)?);
-        if waiting <= MOST_UNASKED_BACKLOG {
-            return Ok(Point::Start);
-        }
-        Err(Error::Unsafe(format!(
-            "the application {:?} has never committed, and {} holds {waiting} records: starting at the earliest would \
-             make up to {waiting} paid calls. If the application id is mistyped, correct it. Otherwise set start_from \
-             to earliest, latest or a time.",
-            self.plan.config.application_id,
-            self.plan.name(input)
-        ))
-        .into())
+        refuse_a_large_backlog(self.plan, self.stream(), &all, cluster)?;
+        Ok(match self.plan.config.start_from {
+            Some(StartFrom::Latest) => Point::End,
+            Some(StartFrom::Time(time)) => Point::Time(crate::time::unix_ms(time)),
+            Some(StartFrom::Earliest) | None => Point::Start,
+        })
     }
 
     fn check_topics(&self, mut checkpoint: Checkpoint, stamp: Option<Stamp>) -> Result<Checkpoint, Error> {
@@ -243,6 +254,7 @@ impl Situation<'_> {
             (self.facts[self.stream().dead_letters].id, &mut checkpoint.sources[Source::DeadLetters as usize]);
         if let Some(offset) = self.letters.offset() {
             *mark = if mark.topic == id { mark.skipped_to(offset) } else { Mark::new(id, offset, []) };
+            checkpoint.first_letter = offset;
         }
     }
 

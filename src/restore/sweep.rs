@@ -53,8 +53,8 @@ impl Sweep {
     pub(crate) fn erase(&mut self, storage: &dyn Storage, space: Space, erasures: &Erasures) -> Result<(), Error> {
         let mut events = foldhash::HashSet::default();
         self.visit(storage, space, Kind::Claim, |sweep, key, value| {
-            let is_of_key = erasures.have_keys()
-                && Claim::read(value)?.key.is_some_and(|it| erasures.have_key(&erasures.secret.digest(&it)));
+            let Claim { key: record_key, partition, offset, .. } = Claim::read(value)?;
+            let is_of_key = record_key.is_some_and(|it| erasures.cover_key(&it, partition, offset));
             let id = erasures.digest_of(key);
             if is_of_key {
                 events.insert(id);

@@ -19,6 +19,8 @@ pub(crate) struct Positions {
     pub(crate) state: Offset,
     /// When the copy last lacked nothing, or when it was begun from nothing.
     pub(crate) whole_at: i64,
+    /// It reflected every order below this offset then, so it holds nothing that those erased.
+    pub(crate) orders: Offset,
 }
 
 impl Positions {
@@ -58,6 +60,7 @@ pub(crate) struct Loader {
     merged: foldhash::HashMap<Key, Value>,
     bytes: usize,
     changed: bool,
+    has_loaded: bool,
 }
 
 impl Loader {
@@ -84,7 +87,7 @@ impl Loader {
         // What retention took from the ledger has expired.
         positions.ledger = positions.ledger.max(empty.ledger);
         positions.state = positions.state.max(empty.state);
-        Ok(Self { space, positions, merged: foldhash::HashMap::default(), bytes: 0, changed: false })
+        Ok(Self { space, positions, merged: foldhash::HashMap::default(), bytes: 0, changed: false, has_loaded: false })
     }
 
     pub(crate) fn missing(&mut self, log: Log, end: Offset) -> Range<Offset> {
@@ -106,7 +109,7 @@ impl Loader {
             None => self.bytes += size_of::<(Key, Value)>() + key.len(),
         }
         *self.positions.of(log) = record.offset.next();
-        self.changed = true;
+        (self.changed, self.has_loaded) = (true, true);
         Ok(())
     }
 
@@ -129,8 +132,9 @@ impl Loader {
     }
 
     /// Call it once both changelogs are read to their ends.
-    pub(crate) fn finish(mut self, storage: &dyn Storage, unix_ms: i64) -> Result<Positions, Error> {
-        self.positions.whole_at = unix_ms;
+    pub(crate) fn finish(mut self, storage: &dyn Storage, unix_ms: i64, orders: Offset) -> Result<Positions, Error> {
+        self.changed |= self.has_loaded || self.positions.orders != orders;
+        (self.positions.whole_at, self.positions.orders) = (unix_ms, orders);
         self.flush(storage).map(|()| self.positions)
     }
 }
@@ -139,8 +143,14 @@ impl Loader {
 mod tests {
     use super::*;
 
-    const LOCAL: Positions =
-        Positions { ledger_topic: 1, state_topic: 2, ledger: Offset(10), state: Offset(20), whole_at: 1000 };
+    const LOCAL: Positions = Positions {
+        ledger_topic: 1,
+        state_topic: 2,
+        ledger: Offset(10),
+        state: Offset(20),
+        whole_at: 1000,
+        orders: Offset(3),
+    };
 
     #[test]
     fn a_copy_is_continued_only_where_that_is_safe() {
@@ -158,6 +168,6 @@ mod tests {
 
     #[test]
     fn stored_positions_never_change() {
-        assert_eq!(&*format::encode(&LOCAL).unwrap(), b"\x01\x01\x02\x14\x28\xfb\xd0\x07");
+        assert_eq!(&*format::encode(&LOCAL).unwrap(), b"\x01\x01\x02\x14\x28\xfb\xd0\x07\x06");
     }
 }

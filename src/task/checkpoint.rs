@@ -26,6 +26,8 @@ pub(crate) struct Checkpoint {
     pub(crate) journal: Option<(u128, Offset)>,
     /// Indexed by source.
     pub(crate) sources: [Mark; 2],
+    /// Nothing is known of the dead letters below this: they came before the task began, or were skipped.
+    pub(crate) first_letter: Offset,
     pub(crate) orders: Obedience,
 }
 
@@ -38,8 +40,8 @@ pub(crate) struct Obedience {
     /// Every redrive that was ordered below this is finished.
     pub(crate) served: Offset,
     pub(crate) errand: Option<Errand>,
-    /// The journal is to be deleted below this offset, for an erasure.
-    pub(crate) journal_cut: Offset,
+    /// For an erasure, once this checkpoint is committed.
+    pub(crate) must_cut_journal: bool,
     /// Of the owner's erasure key, so that no erasure is ordered that it could not carry out.
     pub(crate) key_print: Option<u32>,
 }
@@ -214,18 +216,19 @@ mod tests {
                 Mark::new(8, Offset(20), [10..11, 11..12, 15..16].map(|run| Offset(run.start)..Offset(run.end))),
                 Mark::new(9, Offset(1), []),
             ],
+            first_letter: Offset(1),
             orders: Obedience {
                 topic: 1,
                 read_to: Offset(2),
                 served: Offset(3),
                 errand: Some(Errand { order: Offset(4), mark: Mark::new(9, Offset(5), []), end: Offset(6) }),
-                journal_cut: Offset(7),
+                must_cut_journal: true,
                 key_print: Some(8),
             },
         };
         let golden =
             b"\x01\x09\x01\x01\x01\x04\x10\x00\x01\x06\x08\x01\x05\x00\x01\x06\x0e\x08\x28\x02\x0a\x02\x03\x01\
-              \x09\x02\x00\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x0e\x01\x08";
+              \x09\x02\x00\x02\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x01\x01\x08";
         assert_eq!(&*format::encode(&checkpoint).unwrap(), golden);
         assert_eq!(format::decode(golden), Ok(checkpoint));
     }

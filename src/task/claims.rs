@@ -8,14 +8,14 @@ use super::pass::Halt;
 use super::settle::require_fit;
 use super::{Cause, Failure};
 use crate::error::Error;
-use crate::ids::Offset;
+use crate::ids::{Offset, Partition};
 use crate::record::{Outgoing, Record};
 use crate::store::{Cache, Key, Value, format};
 
 /// `K` is borrowed when written and owned when read.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Claim<K> {
-    pub(crate) partition: i32,
+    pub(crate) partition: Partition,
     pub(crate) offset: Offset,
     fingerprint: [u8; 8],
     /// Lets claims be erased by key, and follow their key to another partition.
@@ -63,7 +63,7 @@ impl Claims {
         lifetime: Range<i64>,
     ) -> Result<Ruling, Halt> {
         let own = Claim {
-            partition: record.partition.0,
+            partition: record.partition,
             offset: record.offset,
             fingerprint: fingerprint.to_be_bytes(),
             key: record.key.map(serde_bytes::Bytes::new),
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn stored_claims_never_change() {
         let key = Some(serde_bytes::Bytes::new(b"k"));
-        let claim = Claim { partition: 3, offset: Offset(5), fingerprint: *b"12345678", key };
+        let claim = Claim { partition: Partition(3), offset: Offset(5), fingerprint: *b"12345678", key };
         assert_eq!(&*format::encode(&claim).unwrap(), b"\x01\x06\x0a12345678\x01\x01k");
     }
 }

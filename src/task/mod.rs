@@ -254,6 +254,8 @@ impl Task {
     pub(crate) fn handle_journalled(&mut self, end: Offset) {
         if let Some((_, offset)) = &mut self.checkpoint.journal {
             *offset = end.max(*offset);
+            // A late answer may be for what is being erased, and must be below the cut.
+            self.has_changed |= self.is_interim;
         }
     }
 

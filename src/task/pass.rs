@@ -172,7 +172,16 @@ impl Workbench {
             None => std::mem::take(&mut pass.progress.parked).into_iter().try_for_each(|parked| parked(&mut pass)),
         }));
         let failure = match flow {
-            Ok(Ok(())) => return Ok(()),
+            Ok(Ok(())) => {
+                // A stateful step may have come before the id.
+                if matches!(progress.skip, Some(Skip::Erased))
+                    && progress.outputs.is_empty()
+                    && progress.parked.is_empty()
+                {
+                    progress.writes.clear();
+                }
+                return Ok(());
+            }
             Ok(Err(Halt::Instance(error))) => return Err(*error),
             Ok(Err(Halt::Record(failure))) => *failure,
             // A panic's own text often quotes the payload.

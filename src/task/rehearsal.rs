@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::ids::{Generation, TaskId};
 use crate::orders::Erasures;
 use crate::record::{Outgoing, Record};
-use crate::store::{Key, Storage};
+use crate::store::{Key, Storage, format};
 use crate::telemetry::Tally;
 use crate::topology::{Facts, Plan};
 
@@ -44,8 +44,13 @@ impl Rehearsal {
         self.bench.has_erased(&self.plan.streams[self.bench.task.stream].entry, record, unix_ms)
     }
 
-    /// Gives the number of answers that the record lacks. With none it has its outputs, or its dead letter.
-    pub(crate) fn run(&mut self, record: Record<'_>, generation: Generation, unix_ms: i64) -> Result<usize, Error> {
+    /// `None` if the record has its outputs or its dead letter. Else it lacks answers, and would be the first to ask for so many.
+    pub(crate) fn run(
+        &mut self,
+        record: Record<'_>,
+        generation: Generation,
+        unix_ms: i64,
+    ) -> Result<Option<u64>, Error> {
         const MOST_CACHED: usize = 16 << 20;
         let Self { plan, storage, bench, filling, progress } = self;
         filling.outputs.clear();
@@ -58,16 +63,24 @@ impl Rehearsal {
         }
         if ticket_key(record).map(|key| bench.cache.get_unexpired(&key, unix_ms)).transpose()?.flatten().is_some() {
             filling.tally.duplicates += 1;
-            return Ok(0);
+            return Ok(None);
         }
         bench.run(Some(&plan.streams[bench.task.stream].entry), record, progress, true, unix_ms)?;
-        let lacking = std::mem::take(&mut bench.questions).len();
-        if lacking == 0 {
+        if bench.questions.is_empty() {
             _ = filling.settle(record, Trip::first(record.offset, generation), progress, bench, unix_ms);
-        } else {
-            progress.keep_effects(bench);
+            return Ok(None);
         }
-        Ok(lacking)
+        progress.keep_effects(bench);
+        let mut calls = 0;
+        for question in std::mem::take(&mut bench.questions) {
+            // No kind of key begins with this.
+            let asked = Key::from_iter([0].into_iter().chain(question.subject.key.iter().copied()));
+            if bench.cache.get(&asked)?.is_none() {
+                bench.cache.put(asked, format::marker(i64::MAX));
+                calls += 1;
+            }
+        }
+        Ok(Some(calls))
     }
 
     /// Of the last record.

@@ -72,6 +72,7 @@ impl Task {
     pub(crate) fn handle_committed(&mut self, batch: &TaskBatch, ends: [Option<Offset>; 2]) {
         // Not the present time: this process may have been frozen since, while another owner went on.
         self.positions.whole_at = batch.sealed_at;
+        self.positions.orders = self.checkpoint.orders.read_to;
         self.must_commit_first = false;
         for (log, end) in Log::BOTH.into_iter().zip(ends) {
             let position = self.positions.of(log);

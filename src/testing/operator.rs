@@ -18,12 +18,12 @@ impl TestDriver {
 
     /// Replays from `offset`, on top of the topology's own stores.
     pub fn replay(&mut self, offset: i64) {
-        self.world.order(Action::Replay { from: self.for_all(Offset(offset)), resets_state: false });
+        self.world.order(Action::Replay { offsets: self.for_all(Offset(offset)..Offset::MAX), resets_state: false });
     }
 
     /// The same, with those stores emptied first.
     pub fn replay_with_empty_stores(&mut self, offset: i64) {
-        self.world.order(Action::Replay { from: self.for_all(Offset(offset)), resets_state: true });
+        self.world.order(Action::Replay { offsets: self.for_all(Offset(offset)..Offset::MAX), resets_state: true });
     }
 
     /// Gives up the input records at these offsets.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use umavez::codec::Text;
 use umavez::testing::{Reply, Setup, TestDriver};
 use umavez::{CallError, ErasureKey, Guard};
 
@@ -9,7 +10,7 @@ use crate::jobs::*;
 
 fn setup() -> Setup {
     let mut setup = Setup::default();
-    setup.config.erasure_key = Some(ErasureKey::new("a secret of the test").unwrap());
+    setup.config.erasure_key = ErasureKey::new("a secret of the test").ok();
     setup.config.memory = 16 << 20;
     setup
 }
@@ -110,4 +111,20 @@ fn an_erased_keys_state_begins_anew() {
     ["gone", "stays"].into_iter().for_each(|key| job.send(key, ""));
     job.run_until_idle();
     assert_eq!(texts(&job.output())[3..], ["1", "2"]);
+}
+
+#[test]
+fn an_erased_event_does_not_go_back_into_state_that_comes_before_its_call() {
+    let mut topology = umavez::Topology::new();
+    let risk = external(&topology, "risk", Guard::default());
+    let counted = topology.stream("in", Text).stateful("counts", |id, count| format!("{id} {}", add_one(count)));
+    counted.call(&risk, |event| id_of(event)).map(|(event, _)| event).to("out", Text);
+    let mut job = TestDriver::with(topology, setup()).unwrap();
+    job.reply_to_all(|_| score());
+    ["gone", "stays"].into_iter().for_each(|id| job.send("card", id));
+    job.run_until_idle();
+    job.forget_id("gone");
+    job.replay_with_empty_stores(0);
+    job.run_until_idle();
+    assert_eq!(texts(&job.output()), ["gone 1", "stays 2", "stays 1"]);
 }

@@ -159,6 +159,18 @@ fn a_discarded_letter_is_never_redriven_but_a_later_one_is() {
 }
 
 #[test]
+fn a_discard_calls_off_a_redrive_that_is_still_to_come() {
+    let mut job = job_with_letters(Setup::default());
+    job.pause();
+    job.redrive();
+    job.advance(seconds(60));
+    job.discard();
+    job.resume();
+    job.advance(seconds(3600));
+    assert_eq!(texts(&job.output()), ["fine=7"]);
+}
+
+#[test]
 fn once_a_replay_over_waiting_letters_decides_each_once_also_with_a_redrive_ordered() {
     let mut job = job_with_letters(Setup::default());
     job.redrive();

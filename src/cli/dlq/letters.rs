@@ -31,12 +31,13 @@ pub(in crate::cli) enum State {
     /// A replay decides its record instead.
     Replayed,
     Erased,
+    /// Transient, and from before a changelog was lost or letters were skipped. It is never redriven.
+    Unknown,
 }
 
 impl State {
-    /// Whether an order may yet settle it.
-    pub(super) fn is_open(self) -> bool {
-        matches!(self, Self::Waiting | Self::Parked)
+    pub(in crate::cli) fn is_open(self) -> bool {
+        matches!(self, Self::Waiting | Self::Parked | Self::Queued)
     }
 }
 
@@ -63,7 +64,7 @@ impl Letters {
         let account = |(partition, mut checkpoint): (Partition, Checkpoint)| {
             let [_, mark] = &mut checkpoint.sources;
             if mark.topic != topic {
-                *mark = Mark::new(topic, Offset(0), []);
+                (*mark, checkpoint.first_letter) = (Mark::new(topic, Offset(0), []), Offset(0));
             }
             let errand = checkpoint.orders.errand.iter().flat_map(|errand| errand.mark.to_do()).collect();
             let rules = operator.book.rules(operator.input(), partition, topic);
@@ -116,6 +117,7 @@ impl Account {
             Some((_, settlement)) if settlement.way == Way::Discard => Some(State::Discarded),
             Some(&(order, _)) if is_served(order) => Some(State::Redriven),
             _ if self.checkpoint.is_replayed(letter.trip.generation, letter.origin) => Some(State::Replayed),
+            _ if letter.is_transient && letter.record.offset < self.checkpoint.first_letter => Some(State::Unknown),
             _ if self.outstanding.has_redriven(letter) => Some(State::Redriven),
             ruling => ruling.map(|_| State::Queued),
         }

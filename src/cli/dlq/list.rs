@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::view::Causes;
-use super::{Choice, LetterView, Letters, State};
+use super::{Choice, LetterView, Letters};
 use crate::cli::operator::Operator;
-use crate::cli::page::{Page, Report};
+use crate::cli::page::{Page, Report, json};
 use crate::cli::terminal::Exit;
 use crate::cli::trace::first_id;
 use crate::error::Error;
@@ -54,22 +54,17 @@ pub(super) fn list(
     let limit = limit.unwrap_or(if terminal.is_json { u64::MAX } else { 50 });
     let (mut letters, mut rows, mut bytes) = (Letters::new(operator, checkpoints)?, Rows::default(), 0);
     let mut summary = Summary { shown: 0, causes: Causes::new(&choice.criteria) };
-    let json = |text: &str, value: &dyn Fn(&mut dyn std::io::Write) -> serde_json::Result<()>| {
-        if terminal.is_json {
-            terminal.write(|out| out.write_all(text.as_bytes()).and_then(|()| Ok(value(out)?)));
-        }
-    };
-    json(r#"{"letters":["#, &|_| Ok(()));
+    terminal.print_json(|| r#"{"letters":["#.into());
     operator.read_so_many_at_once(1, &choice.stretches, |_, record| {
         let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
-        let is_listed = settled || state.is_open() || state == State::Queued;
+        let is_listed = settled || state.is_open();
         if !is_listed || !choice.criteria.are_met_by(&letter) || !choice.names(&letter, &mut letters) {
             return Ok(());
         }
         summary.causes.count(&letter, state);
         if summary.shown < limit {
             let view = LetterView::new(&letter, state, first_id(&letters.ids(&letter)), payload);
-            json(if summary.shown == 0 { "\n" } else { ",\n" }, &|out| serde_json::to_writer(out, &view));
+            terminal.print_json(|| format!("{}\n{}", if summary.shown == 0 { "" } else { "," }, json(&view)));
             summary.shown += 1;
             bytes += record.value.filter(|_| payload).map_or(0, <[u8]>::len);
             rows.0.extend((!terminal.is_json).then_some(view));
@@ -82,8 +77,7 @@ pub(super) fn list(
     })?;
     terminal.show(&rows);
     terminal.show(&summary);
-    json("\n],\"summary\":", &|out| serde_json::to_writer(out, &summary));
-    json("}\n", &|_| Ok(()));
+    terminal.print_json(|| format!("\n],\"summary\":{}}}\n", json(&summary)));
     Ok(Exit::Success)
 }
 

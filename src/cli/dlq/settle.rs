@@ -1,16 +1,19 @@
 //! `dlq redrive` and `dlq discard`: chooses the letters, and gives one order for all of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::Serialize;
 
 use super::view::Causes;
-use super::{Choice, Letters};
+use super::{Choice, Letters, State};
 use crate::cli::operator::Operator;
 use crate::cli::page::{Page, Report};
 use crate::cli::terminal::{Consent, Exit, Wait};
 use crate::error::{Error, require};
+use crate::ids::Offset;
 use crate::orders::{Action, Settlement, Way};
+use crate::task::Obedience;
 
 /// Letters that follow one another are one run, however many they are.
 const MOST_RUNS: usize = 50_000;
@@ -23,6 +26,8 @@ struct Effect {
     causes: Causes,
     /// Left out, since they lack their value.
     truncated: u64,
+    /// By an earlier order.
+    queued: u64,
     #[serde(skip)]
     pays: bool,
 }
@@ -41,7 +46,7 @@ pub(super) fn run(
         ));
     }
     let mut effect =
-        Effect { way, causes: Causes::new(&choice.criteria), truncated: 0, pays: stream.journal.is_some() };
+        Effect { way, causes: Causes::new(&choice.criteria), truncated: 0, queued: 0, pays: stream.journal.is_some() };
     let partitions: Vec<_> = choice.stretches.iter().filter(|(_, it)| !it.is_empty()).map(|((_, it), _)| *it).collect();
     let checkpoints = operator.checkpoints_of(&partitions)?;
     let (mut letters, rules) = (
@@ -54,9 +59,12 @@ pub(super) fn run(
             return Ok(());
         };
         let lane = (record.partition, letter.is_transient);
-        if !state.is_open() || !choice.names(&letter, &mut letters) {
-            // A run may pass over what an earlier order has settled, since the first order for a letter is the one that counts.
-            if !letters.has_a_ruling(&letter) {
+        let is_meant = state.is_open() && choice.names(&letter, &mut letters);
+        if is_meant && state == State::Queued && way != Way::Discard {
+            effect.queued += 1;
+        } else if !is_meant {
+            // A run may pass over a letter for which another order counts.
+            if !(if way == Way::Discard { state == State::Discarded } else { letters.has_a_ruling(&letter) }) {
                 open_runs.remove(&lane);
             }
         } else if letter.is_truncated && way != Way::Discard {
@@ -79,15 +87,31 @@ pub(super) fn run(
             )
         })
     })?;
-    operator.terminal.clone().change(&effect, effect.causes.total == 0, consent, || {
-        let order = operator.order(Action::Settle(settlement.clone()))?;
+    let is_new = effect.causes.total > 0;
+    operator.terminal.clone().change(&effect, !is_new && effect.queued == 0, consent, || {
+        let new = is_new.then(|| operator.order(Action::Settle(settlement.clone()))).transpose()?;
+        // Redrives are served in order, so the earlier ones are waited for too.
+        let earlier = operator.book.actions(operator.input(), Offset(0)).filter_map(|(order, action)| match action {
+            Action::Settle(it) if it.topic == topic => Some((order, it.clone())),
+            _ => None,
+        });
+        let all: Vec<_> = earlier.chain(new.map(|order| (order, settlement))).collect();
+        let last = all.last().map_or(Offset(0), |(order, _)| *order);
         if way == Way::Discard {
-            return operator.wait(order, wait, |_, _| 0);
+            return operator.wait(last, wait, |_, _| 0);
         }
-        let outcome = operator.wait(order, operator.unless_paused(wait), |partition, checkpoint| {
-            let Some(span) = settlement.span(partition).filter(|_| checkpoint.orders.served <= order) else { return 0 };
-            let errand = checkpoint.orders.errand.as_ref().filter(|errand| errand.order == order);
-            1 + errand.map_or(span.start.until(span.end), |errand| errand.mark.left_of(&span))
+        let outcome = operator.wait(last, operator.unless_paused(wait), |partition, checkpoint| {
+            let Obedience { served, errand, .. } = &checkpoint.orders;
+            let unserved = all
+                .iter()
+                .filter(|(order, it)| order >= served && it.way != Way::Discard && partitions.contains(&partition));
+            let left = |(order, span): (Offset, Range<Offset>)| {
+                1 + errand
+                    .as_ref()
+                    .filter(|it| it.order == order)
+                    .map_or(span.start.until(span.end), |it| it.mark.left_of(&span))
+            };
+            unserved.filter_map(|(order, it)| Some((*order, it.span(partition)?))).map(left).sum()
         })?;
         operator.terminal.note(format!(
             "A letter that fails again is written anew, and `{}` shows it.",
@@ -109,7 +133,10 @@ impl Report for Effect {
             Way::Discard => format!("{total} letter(s) will be given up. Only a replay would decide their events."),
         });
         if self.pays && self.way != Way::Discard && total > 0 {
-            page.line("Those that have no stored answer will be paid for.");
+            page.line("Those that have no stored answer are paid for. They wait while the breaker is open, and fresh records go first.");
+        }
+        if self.queued > 0 {
+            page.line(format_args!("{} more are being redriven by an earlier order.", self.queued));
         }
         if self.truncated > 0 {
             page.line(format_args!(

@@ -3,24 +3,23 @@
 //! One order begins it, which keeps instances from starting, and a second one ends it. Each step between them
 //! can be done twice.
 
+mod conditions;
 mod moves;
 
 use serde::Serialize;
 
-use super::dlq::{Letters, State};
 use super::operator::{Checkpoints, Operator};
 use super::page::{Page, Report};
 use super::terminal::{Consent, Exit, Outcome};
 use crate::error::{Error, require};
-use crate::ids::{Offset, Partition};
-use crate::kafka::{Publisher, Right, now};
-use crate::orders::{Action, Growth};
-use crate::record::Outgoing;
-use crate::store::{Kind, Log};
+use crate::ids::Partition;
+use crate::kafka::{Publisher, now};
+use crate::orders::{Action, Erasures, Growth};
+use crate::record::{Outbox, Outgoing};
+use crate::restore::Sweep;
+use crate::store::{Kind, Log, Storage};
+use conditions::{require_consent_of_kafka, require_finished, require_javas_partitioner, require_stopped};
 use moves::{Counts, Moves, partition_of};
-
-/// So many of each partition's last records must agree with Java's partitioner.
-const RECENT: i64 = 1000;
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]
@@ -38,6 +37,8 @@ struct Effect {
     to: i32,
     input_has_grown: bool,
     topics: Vec<String>,
+    /// Records that came by the old count and are not yet processed.
+    strays: u64,
     #[serde(flatten)]
     counts: Counts,
 }
@@ -51,128 +52,106 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     let (stream, growths) =
         (&plan.streams[operator.stream], Vec::from_iter(operator.book.growths(operator.input()).map(|(_, it)| it)));
     let (has, interrupted) = (operator.facts[stream.input].partitions, growths.last().filter(|it| !it.is_done));
-    let done = growths.iter().filter(|it| it.is_done).map(|it| it.to);
-    let Some(from) = checkpoints.values().map(|it| it.partitions).chain(done).max() else {
+    let done = growths.iter().filter(|it| it.is_done).map(|it| it.to).max();
+    let Some(from) = checkpoints.values().map(|it| it.partitions).min().max(done) else {
         return refuse("no instance has worked on this input yet. Start one first.");
     };
-    let least = has.max(interrupted.map_or(0, |it| it.to));
-    let to = arguments.to.unwrap_or(least);
+    let to = arguments.to.or(interrupted.map(|it| it.to).filter(|_| has == from)).unwrap_or(has);
+    require(has == from || to == has, || {
+        format!("the input has grown to {has} already. Finish that first, without --to.")
+    })?;
+    let internal = [Some(stream.input), Some(stream.ledger), stream.state, stream.journal].into_iter().flatten();
+    let least = internal.map(|it| operator.facts[it].partitions).max().unwrap_or(has);
     require(to >= least, || format!("Kafka cannot take partitions away: --to must be {least} or more"))?;
-    let topics = operator.task_topics();
-    let names = topics.iter().filter(|&&it| operator.facts[it].partitions < to).map(|&it| plan.name(it).to_owned());
+    let names = operator
+        .task_topics()
+        .into_iter()
+        .filter(|&it| operator.facts[it].partitions < to)
+        .map(|it| plan.name(it).to_owned());
     let mut effect = Effect { from, to, input_has_grown: has > from, topics: names.collect(), ..Effect::default() };
     if to == from {
-        return operator.terminal.change(&effect, true, arguments.consent, || Ok(Outcome::NothingToDo));
+        // This calls off a growth that never reached the input.
+        let call_off = || operator.order(Action::Grow(Growth { from, to, is_done: true })).map(|_| Outcome::Done);
+        return operator.terminal.change(&effect, interrupted.is_none(), arguments.consent, call_off);
     }
 
-    require_stopped(operator)?;
-    require_rights(operator, to)?;
-    // Otherwise no instance can start, to finish anything.
-    if has == from && interrupted.is_none() {
-        require_finished(operator, &checkpoints)?;
-    }
-    let counts: Vec<_> = growths.iter().flat_map(|it| [it.from, it.to]).chain([from, has]).collect();
-    require_javas_partitioner(operator, &counts)?;
-    let copy = operator.copy(&operator.partitions(), &Log::BOTH)?;
-    let moves = Moves { plan: &plan, stream, storage: &*copy.storage, sizes: [from, has, to], unix_ms: now().unix_ms };
-    effect.counts = moves.copies(|_, _, _| Ok(()))?;
-
-    operator.terminal.clone().change(&effect, false, arguments.consent, || {
-        operator.order(Action::Grow(Growth { from, to, is_done: false }))?;
+    let require_rest = |operator: &mut Operator| {
         require_stopped(operator)?;
         if operator.checkpoints()? != checkpoints {
-            return refuse("an instance has run meanwhile. None can start now: run this again.");
+            return refuse("an instance has run meanwhile. Run this again.");
         }
-        // The input first, so that as few records as possible come by the old count.
-        topics.iter().try_for_each(|&topic| operator.session.admin.grow(topic, to))?;
-        write(operator, &moves, effect.counts.total())?;
-        let new: Vec<_> = (from..to).map(Partition).collect();
-        // A new partition has stores and no checkpoint, which without an offset would pass for a lost changelog.
-        let starts = operator.stretches(stream.input, &new)?.into_iter().map(|(place, extent)| (place, extent.start));
-        if !operator.session.set_offsets(&starts.collect())? {
-            return refuse("an instance has joined the group, and will stop by itself. Then run this again.");
-        }
-        note_strays(operator, &checkpoints, to)?;
-        operator.order(Action::Grow(Growth { from, to, is_done: true }))?;
-        operator.terminal.note(
-            "Restart the input's producers, so that they use the new count at once, and then start the instances."
-                .into(),
-        );
+        // Otherwise no instance can start, to finish anything.
+        if has == from && interrupted.is_none() { require_finished(operator, &checkpoints) } else { Ok(()) }
+    };
+    require_rest(operator)?;
+    require_consent_of_kafka(operator, to)?;
+    require_javas_partitioner(
+        operator,
+        &growths.iter().flat_map(|it| [it.from, it.to]).chain([from, has]).collect::<Vec<_>>(),
+    )?;
+    let copy = operator.copy(&operator.partitions(), &Log::BOTH)?;
+    erase_what_is_pending(operator, &*copy.storage, &checkpoints)?;
+    let moves = Moves { plan: &plan, stream, storage: &*copy.storage, from, to, unix_ms: now().unix_ms };
+    (effect.counts, effect.strays) = (moves.copies(|_, _, _| Ok(()))?, count_strays(operator, &checkpoints, to)?);
+
+    operator.terminal.clone().change(&effect, false, arguments.consent, || {
+        require_rest(operator)?;
+        operator.order(Action::Grow(Growth { from, to, is_done: false }))?;
+        carry_out(operator, &moves, &checkpoints, &effect).map_err(|error| {
+            Error::Kafka(format!("{error} No instance can start until `{}` has been run again.", plan.command("grow")))
+        })?;
+        operator.terminal.note("Start the instances. Producers that kept running must restart, or they use the old count for some minutes.".into());
         Ok(Outcome::Done)
     })
 }
 
-fn require_stopped(operator: &Operator) -> Result<(), Error> {
-    match operator.is_running()? {
-        true => refuse(
-            "stores cannot move while instances use them. Stop the producers, wait for no lag, and stop every instance.",
-        ),
-        false => Ok(()),
+fn carry_out(
+    operator: &mut Operator,
+    moves: &Moves<'_>,
+    checkpoints: &Checkpoints,
+    effect: &Effect,
+) -> Result<(), Error> {
+    let (&Effect { from, to, .. }, topics) = (effect, operator.task_topics());
+    // One that joins from now on stops at the order.
+    if operator.is_running()? || operator.checkpoints()? != *checkpoints {
+        return refuse("an instance has started meanwhile.");
     }
+    // The input first, so that as few records as possible come by the old count.
+    topics.iter().try_for_each(|&topic| operator.session.admin.grow(topic, to, false))?;
+    operator.session.refresh();
+    let new: Vec<_> = (from..to).map(Partition).filter(|it| !checkpoints.contains_key(it)).collect();
+    // A partition is usable only once its leader answers.
+    topics.iter().try_for_each(|&topic| operator.stretches(topic, &new).map(drop))?;
+    write(operator, moves, effect.counts.total())?;
+    // A new partition has stores and no checkpoint, which without an offset would pass for a lost changelog.
+    let starts =
+        operator.stretches(operator.stream().input, &new)?.into_iter().map(|(place, extent)| (place, extent.start));
+    if !new.is_empty() && !operator.session.set_offsets(&starts.collect())? {
+        return refuse("an instance has joined the group, and will stop by itself.");
+    }
+    if let late @ 1.. = count_strays(operator, checkpoints, to)?.saturating_sub(effect.strays) {
+        operator.terminal.note(format!("Producers were still writing. {}", strays_mean(late)));
+    }
+    operator.order(Action::Grow(Growth { from, to, is_done: true })).map(drop)
 }
 
-/// Before the first order, after which no instance starts.
-fn require_rights(operator: &Operator, to: i32) -> Result<(), Error> {
-    let logs = Log::BOTH.map(|log| operator.stream().log(log));
-    for topic in operator.task_topics() {
-        let description = operator.topic(topic)?.description;
-        let needed = [(Right::Alter, description.partitions < to), (Right::Write, logs.contains(&Some(topic)))];
-        if let Some((right, _)) =
-            needed.into_iter().find(|&(right, is_needed)| is_needed && !description.rights.allow(right))
-        {
-            return Err(Error::Kafka(format!(
-                "this principal lacks the right {right:?} on {}. Grant it.",
-                operator.plan.name(topic)
-            )));
+/// A new partition takes every earlier order as done, so what these erase must not be copied there.
+fn erase_what_is_pending(operator: &Operator, copy: &dyn Storage, checkpoints: &Checkpoints) -> Result<(), Error> {
+    for (&partition, checkpoint) in checkpoints {
+        let pending = operator.pending(checkpoint).filter_map(Action::erasure);
+        let Some(erasures) = Erasures::new(pending, operator.plan.config.erasure_key.as_ref())? else { continue };
+        let (space, mut sweep, mut entries) = (operator.space(partition), Sweep::new(usize::MAX), Outbox::default());
+        sweep.erase(copy, space, &erasures)?;
+        for (key, value) in &sweep.changes {
+            entries.push(Outgoing {
+                key: Some(key),
+                value: Some(&**value).filter(|it| !it.is_empty()),
+                ..Outgoing::default()
+            });
         }
+        copy.write(space, &entries)?;
     }
     Ok(())
-}
-
-fn require_finished(operator: &mut Operator, checkpoints: &Checkpoints) -> Result<(), Error> {
-    let partitions = operator.partitions();
-    let left = |((_, partition), extent): (_, std::ops::Range<Offset>)| {
-        checkpoints.get(&partition).map_or(extent.start, |it| it.input().first_unfinished()).until(extent.end)
-    };
-    let lag: u64 = operator.stretches(operator.stream().input, &partitions)?.into_iter().map(left).sum();
-    let is_pending = |it: &crate::task::Checkpoint| {
-        operator.book.actions(operator.input(), it.orders.read_to).any(|(_, action)| !matches!(action, Action::Grow(_)))
-    };
-    if lag > 0 || checkpoints.values().any(is_pending) {
-        return refuse(format!(
-            "the application has a lag of {lag}, or orders to carry out. Stop the producers, and let it finish first: a record that waits would no longer meet its key's stores."
-        ));
-    }
-    // Claims and answers are copied, so a letter still finds them. State is moved.
-    if operator.stream().state.is_some() {
-        let (mut letters, stretches) = (
-            Letters::new(operator, checkpoints.clone())?,
-            operator.stretches(operator.stream().dead_letters, &partitions)?,
-        );
-        operator.read(&stretches, |_, record| match letters.open(record)? {
-            Some((_, State::Waiting | State::Parked | State::Queued)) => {
-                refuse("a dead letter would no longer meet its key's state. Redrive or discard them all first.")
-            }
-            _ => Ok(()),
-        })?;
-    }
-    Ok(())
-}
-
-/// `counts` are the numbers of partitions that the input has had.
-fn require_javas_partitioner(operator: &mut Operator, counts: &[i32]) -> Result<(), Error> {
-    let (input, name) = (operator.stream().input, operator.input().to_owned());
-    let mut stretches =
-        operator.stretches(input, &(0..operator.facts[input].partitions).map(Partition).collect::<Vec<_>>())?;
-    stretches.iter_mut().for_each(|(_, it)| it.start = it.start.max(Offset(it.end.0 - RECENT)));
-    operator.read(&stretches, |_, record| match record.key {
-        Some(key) if counts.iter().all(|&count| partition_of(key, count) != record.partition) => refuse(format!(
-            "the record in {name}[{}] at offset {} is not where Java's partitioner (murmur2) puts its key, so nobody can tell where keys will go. \
-             librdkafka's producers need partitioner=murmur2_random.",
-            record.partition, record.offset
-        )),
-        _ => Ok(()),
-    })
 }
 
 fn write(operator: &Operator, moves: &Moves<'_>, total: u64) -> Result<(), Error> {
@@ -200,8 +179,7 @@ fn write(operator: &Operator, moves: &Moves<'_>, total: u64) -> Result<(), Error
     Ok(publisher.flush().map(drop)?)
 }
 
-/// Records that came by the old count and are not yet processed.
-fn note_strays(operator: &mut Operator, checkpoints: &Checkpoints, to: i32) -> Result<(), Error> {
+fn count_strays(operator: &mut Operator, checkpoints: &Checkpoints, to: i32) -> Result<u64, Error> {
     let mut stretches =
         operator.stretches(operator.stream().input, &checkpoints.keys().copied().collect::<Vec<_>>())?;
     stretches
@@ -212,21 +190,14 @@ fn note_strays(operator: &mut Operator, checkpoints: &Checkpoints, to: i32) -> R
         strays += u64::from(record.key.is_some_and(|key| partition_of(key, to) != record.partition));
         Ok(())
     })?;
-    if strays > 0 {
-        operator.terminal.note(format!(
-            "{strays} unprocessed record(s) are in a partition that their key has left. Each is decided there, without its key's state, and a \
-             duplicate of it would be decided and paid for twice."
-        ));
-    }
-    let erases = |it: &crate::task::Checkpoint| {
-        operator.book.actions(operator.input(), it.orders.read_to).any(|(_, it)| matches!(it, Action::Forget(_)))
-    };
-    if checkpoints.values().any(erases) {
-        operator
-            .terminal
-            .note("An erasure was pending, and the copies escape it. Give it again once the instances run.".into());
-    }
-    Ok(())
+    Ok(strays)
+}
+
+fn strays_mean(strays: u64) -> String {
+    format!(
+        "{strays} unprocessed record(s) are in a partition that their key has left. Each is decided there, without its key's state, and a \
+         duplicate of it would be decided and paid for twice."
+    )
 }
 
 impl Report for Effect {
@@ -247,9 +218,17 @@ impl Report for Effect {
             page.line(format_args!("The input has grown already. {decided_twice} event(s) came in two partitions, and may have been decided twice."));
             decided_twice_ids.iter().for_each(|id| page.line(format_args!("  {id}")));
         }
+        if self.strays > 0 {
+            page.line(strays_mean(self.strays));
+        }
+        if *from == 1 && !self.input_has_grown {
+            page.line(
+                "One partition cannot show how producers place keys. They must use Java's partitioner (murmur2).",
+            );
+        }
         if *split_states > 0 {
             page.line(format_args!(
-                "{split_states} key(s) began a second state in their new partition. The older one replaces it."
+                "{split_states} key(s) have a second state in another partition, which is dropped."
             ));
         }
     }

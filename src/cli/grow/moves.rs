@@ -39,8 +39,8 @@ pub(super) struct Moves<'a> {
     pub(super) plan: &'a Plan,
     pub(super) stream: &'a StreamPlan,
     pub(super) storage: &'a dyn Storage,
-    /// The application's number of partitions, the input's, and the new one.
-    pub(super) sizes: [i32; 3],
+    pub(super) from: i32,
+    pub(super) to: i32,
     pub(super) unix_ms: i64,
 }
 
@@ -58,7 +58,7 @@ impl Moves<'_> {
         kind: Kind,
         mut visit: impl FnMut(Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        (0..self.sizes[0]).map(Partition).try_for_each(|partition| {
+        (0..self.to).map(Partition).try_for_each(|partition| {
             self.storage.scan(self.space(partition), kind, &mut |key, value| match Kind::expires(key)
                 && format::has_expired(value, self.unix_ms)
             {
@@ -71,8 +71,8 @@ impl Moves<'_> {
     /// Every other partition that a key of this one may go to.
     fn heirs(&self, of: Partition) -> impl Iterator<Item = Partition> {
         let step =
-            (1..=self.sizes[0]).rev().find(|divisor| self.sizes.iter().all(|size| size % divisor == 0)).unwrap_or(1);
-        (of.0 % step..self.sizes[2]).step_by(step as usize).map(Partition).filter(move |&heir| heir != of)
+            (1..=self.from).rev().find(|divisor| self.from % divisor == 0 && self.to % divisor == 0).unwrap_or(1);
+        (of.0 % step..self.to).step_by(step as usize).map(Partition).filter(move |&heir| heir != of)
     }
 
     /// With the partition that each is in and the one that it belongs to.
@@ -81,7 +81,7 @@ impl Moves<'_> {
         mut visit: impl FnMut(Partition, Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.scan(Kind::State, |from, key, value| {
-            match split_key(key).map(|(_, subject)| partition_of(subject, self.sizes[2])) {
+            match split_key(key).map(|(_, subject)| partition_of(subject, self.to)) {
                 Some(to) if to != from => visit(from, to, key, value),
                 _ => Ok(()),
             }
@@ -98,7 +98,7 @@ impl Moves<'_> {
             None => write(to, key, value).map(|()| *count += 1),
             Some(_) => Ok(()),
         };
-        let home = |claim: &[u8]| Claim::read(claim).map(|it| it.key.map(|key| partition_of(&key, self.sizes[2])));
+        let home = |claim: &[u8]| Claim::read(claim).map(|it| it.key.map(|key| partition_of(&key, self.to)));
         self.scan(Kind::Claim, |from, key, value| {
             let Some(to) = home(value)?.filter(|&to| to != from) else { return Ok(()) };
             let origin = |claim: &[u8]| Claim::read(claim).map(|it| (it.partition, it.offset));
@@ -123,9 +123,15 @@ impl Moves<'_> {
         self.scan(Kind::Erased, |from, key, value| {
             self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.erasure_marks))
         })?;
-        self.moved_state(|_, to, key, value| {
-            counts.split_states +=
-                u64::from(self.storage.get(self.space(to), key)?.is_some_and(|other| *other != *value));
+        self.moved_state(|from, to, key, value| {
+            let (home, there) =
+                (partition_of(split_key(key).unwrap_or_default().1, self.from), self.storage.get(self.space(to), key)?);
+            // A record that came too late for an earlier growth began it.
+            if from != home && (there.is_some() || self.storage.get(self.space(home), key)?.is_some()) {
+                counts.split_states += 1;
+                return Ok(());
+            }
+            counts.split_states += u64::from(there.is_some_and(|other| *other != *value));
             counts.states += 1;
             write(to, key, value)
         })?;

@@ -133,7 +133,7 @@ fn compact(world: &mut Simulation) {
             let closed = || log.from(Offset(0)).take_while(|record| record.offset < end);
             let last: BTreeMap<_, _> = closed().map(|record| (record.key, record.offset)).collect();
             let dropped = closed().filter(|record| {
-                last[&record.key] != record.offset || record.value.is_none() && is_forgotten((place.1, record.offset))
+                last[&record.key] != record.offset || record.value.is_none() && is_forgotten((place, record.offset))
             });
             dropped.map(|record| record.offset).collect::<Vec<_>>().into_iter().for_each(|offset| log.remove(offset));
         }

@@ -139,7 +139,8 @@ fn check_disk(world: &Simulation, pid: Pid) {
     for partition in (0..world.fate.job.partitions).map(Partition) {
         let Some(stored) = spaces.get(&Space::new("in", partition).0) else { continue };
         let mut positions: Positions = format::decode(&stored[&Kind::Positions.only_key()]).unwrap();
-        let committed = &world.fate.oracle.changes[&partition];
+        let nothing = BTreeMap::new();
+        let committed = world.fate.oracle.changes.get(&partition).unwrap_or(&nothing);
         let is_committed = |key: &Key| committed.contains_key(key) || Kind::of(key) == Some(Kind::Positions);
         assert!(stored.keys().all(is_committed), "local state never runs ahead: a key was never committed");
         for (key, changes) in committed {

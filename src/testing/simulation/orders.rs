@@ -78,7 +78,8 @@ pub(super) fn replay(world: &mut Simulation, _: Pid) {
         oracle.outcomes.get(&partition).and_then(Outcomes::settled_offset).filter(|_| is_free)
     {
         let from = Offset(world.fate.random.i64(0..committed));
-        let order = world.order(Action::Replay { from: [(partition, from)].into(), resets_state: false });
+        let order =
+            world.order(Action::Replay { offsets: [(partition, from..Offset(committed))].into(), resets_state: false });
         world.fate.oracle.desk.pending.insert((partition, order), Expectation::Replay(from));
     }
 }

@@ -75,11 +75,10 @@ impl Outcomes {
         }
     }
 
-    /// What came after the order, and has an outcome already, goes too.
     pub(super) fn note_erasure(&mut self, key: u8, end: Offset) {
         self.counts.remove(&[key][..]);
         for event in self.events.values_mut().filter(|event| event.key == key) {
-            event.is_erased |= event.origin < end || !event.outcomes.is_empty();
+            event.is_erased |= event.origin < end;
         }
     }
 

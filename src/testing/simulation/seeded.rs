@@ -9,11 +9,12 @@ use super::Simulation;
 use super::job::Job;
 use super::oracle::{self, Oracle};
 use crate::engine::Batch;
+use crate::restore::Place;
 use crate::testing::Reply;
 use crate::testing::disk::Disk;
 use crate::testing::fate::{Chance, CommitFault, Fate, Hop, Sight};
 use crate::testing::world::Pid;
-use crate::{CallError, Offset, Partition};
+use crate::{CallError, Offset};
 
 pub(super) const SLOW_EVENT: &str = "slow";
 
@@ -29,7 +30,7 @@ pub(super) struct Seeded {
     /// An operator keeps every instance down.
     pub(super) is_halted: bool,
     /// When the log cleaner first met each tombstone, which is when its retention begins.
-    pub(super) tombstones: BTreeMap<(Partition, Offset), Duration>,
+    pub(super) tombstones: BTreeMap<(Place, Offset), Duration>,
     odds: Odds,
     chances: u64,
 }
