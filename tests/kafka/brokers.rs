@@ -46,6 +46,10 @@ impl Brokers {
         succeed(self.script().args(["up", &node.to_string()]));
     }
 
+    pub(crate) fn tool(&self, class: &str, arguments: &[String]) {
+        succeed(self.script().args(["tool", class]).args(arguments));
+    }
+
     fn script(&self) -> Command {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/kafka"));
         script.env("KAFKA_PORT", self.port.to_string()).env("KAFKA_OWNER", std::process::id().to_string());

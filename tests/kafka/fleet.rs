@@ -20,12 +20,20 @@ pub(crate) const SLOTS: usize = 64;
 pub(crate) enum Job {
     Antifraude,
     Count,
+    /// With the operator's commands.
+    OperatedCount,
 }
 
 pub(crate) struct Fleet {
     pub(crate) instances: Vec<Service>,
     pub(crate) provider: Provider,
     pub(crate) generator: Generator,
+    /// Events that the audit leaves out, since an operator skipped, discarded or erased them.
+    pub(crate) given_up: HashSet<String>,
+    /// Records that retention has taken.
+    pub(crate) deleted_input: Vec<Row>,
+    /// As in the audit's evidence.
+    pub(crate) replayed_before: Option<i64>,
     output: Reader<'static>,
     pub(crate) app: App,
     job: Job,
@@ -64,8 +72,10 @@ impl Fleet {
         let instance = |index: usize| {
             let dir = app.dir.path().join(index.to_string());
             std::fs::create_dir(&dir).unwrap();
-            if job == Job::Count {
-                return count(&app, &count_program(), &[], &dir);
+            match job {
+                Job::Count => return count(&app, &count_program(), &[], &dir),
+                Job::OperatedCount => return count(&app, &count_program().with_file_name("operated"), &["run"], &dir),
+                Job::Antifraude => {}
             }
             let mut service = antifraude(&app, &provider.url(), &dir);
             service.set("ANTIFRAUDE_BREAKER_REST", "1s").set("ANTIFRAUDE_REDRIVE_DELAY", "1s");
@@ -78,6 +88,9 @@ impl Fleet {
             instances,
             provider,
             generator: Generator::new(Sender::new(cluster, &app.input).unwrap(), mix),
+            given_up: HashSet::new(),
+            deleted_input: Vec::new(),
+            replayed_before: None,
             output,
             app,
             job,
@@ -145,26 +158,31 @@ impl Fleet {
     /// Lets the work end, stops what runs, and audits. Each kill, or loss of partitions, may repeat calls.
     #[track_caller]
     pub(crate) fn finish(&mut self, generations: usize, kills: usize) -> Report {
-        self.await_outputs(generations * self.generator.sent() as usize);
+        let passes = if self.replayed_before.is_some() { 1 } else { generations };
+        self.await_outputs(passes * self.generator.sent() as usize);
         self.app.await_no_lag();
-        self.instances
-            .iter_mut()
-            .filter(|instance| instance.id().is_some())
-            .for_each(|instance| instance.stop().unwrap());
-        let input = self.app.read(&self.app.input, 0);
-        if self.job == Job::Count {
+        self.stop_all();
+        let mut input = [self.deleted_input.clone(), self.app.read(&self.app.input, 0)].concat();
+        if self.job != Job::Antifraude {
             assert_counts(&input, &self.app.read(&self.app.output, input.len()));
             return Report::default();
         }
+        input.retain(|row| event_id(row).is_none_or(|id| !self.given_up.contains(&id)));
+        // After a growth, an event's duplicate may be in a lower partition.
+        input.sort_by_key(|row| row.timestamp);
         // The markers of the last transaction may follow its offsets.
-        let events = input.iter().filter_map(event_id).collect::<HashSet<_>>().len();
-        self.await_outputs(generations * events);
+        wait_for("the last markers", || self.app.cluster.is_stable(&self.app.output).is_ok_and(|it| it));
+        let mut output = self.output.rows().unwrap().to_vec();
+        output.retain(|row| event_id(row).is_none_or(|id| !self.given_up.contains(&id)));
+        let mut ledger = self.provider.ledger();
+        ledger.retain(|id, _| !self.given_up.contains(id));
         let report = audit(&Evidence {
             input: &input,
-            output: self.output.rows().unwrap(),
+            output: &output,
             letters: &self.app.read(&self.app.dlq, 0),
-            ledger: &self.provider.ledger(),
+            ledger: &ledger,
             generations,
+            replayed_before: self.replayed_before,
             repeats_allowed: kills * 2 * SLOTS,
         });
         assert!(report.holds(), "{report:?}");

@@ -204,6 +204,13 @@ impl App {
         RUNTIME.block_on(self.cluster.admin.delete_records(&before, &AdminOptions::new())).unwrap();
     }
 
+    pub(crate) fn grow_input(&self, partitions: usize) {
+        let request = rdkafka::admin::NewPartitions::new(&self.input, partitions);
+        RUNTIME.block_on(self.cluster.admin.create_partitions([&request], &AdminOptions::new())).unwrap()[0]
+            .as_ref()
+            .unwrap();
+    }
+
     pub(crate) fn group(&self) -> Group<'static> {
         Group::new(self.cluster, &self.id, &self.input).unwrap()
     }

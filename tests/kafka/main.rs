@@ -7,15 +7,21 @@
 
 mod brokers;
 mod changelogs;
+mod commands;
+mod erasure;
 mod fleet;
 mod group;
 mod harness;
 mod kills;
+mod letters;
 mod outages;
 mod processes;
 mod proxy;
 mod records;
 mod refusals;
 mod restores;
+mod rights;
+mod runbook;
 mod security;
+mod stores;
 mod transactions;

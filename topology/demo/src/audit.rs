@@ -8,7 +8,7 @@ use crate::kafka::Row;
 
 /// What there is to go by.
 pub struct Evidence<'a> {
-    /// The purchases.
+    /// The purchases, in the order they were written.
     pub input: &'a [Row],
     /// The decisions.
     pub output: &'a [Row],
@@ -18,6 +18,8 @@ pub struct Evidence<'a> {
     pub ledger: &'a HashMap<String, Vec<f64>>,
     /// 1, and 1 more for each replay.
     pub generations: usize,
+    /// Purchases from this time on came during a replay, and may lack the generations before it.
+    pub replayed_before: Option<i64>,
     /// How many calls the kills may have repeated.
     pub repeats_allowed: usize,
 }
@@ -111,7 +113,8 @@ pub fn audit(evidence: &Evidence<'_>) -> Report {
             &event_id,
         );
         if !redriven.contains(&event_id) {
-            let before = last_of_key.insert((&row.key, row.header("umavez.generation")), origin.offset);
+            let before =
+                last_of_key.insert((&row.key, origin.partition, row.header("umavez.generation")), origin.offset);
             report.check(
                 "each card's decisions keep their order, dead letters aside",
                 before < Some(origin.offset),
@@ -120,12 +123,14 @@ pub fn audit(evidence: &Evidence<'_>) -> Report {
         }
         decisions.entry(event_id).or_default().push(row);
     }
-    for event_id in origins.keys() {
+    for (event_id, origin) in &origins {
         let rows = decisions.get(event_id).map_or(&[][..], Vec::as_slice);
         let generations = rows.iter().map(|row| row.header("umavez.generation").parse().ok());
+        let is_late = evidence.replayed_before.is_some_and(|time| origin.timestamp >= Some(time));
+        let first = if is_late { evidence.generations.saturating_sub(rows.len().max(1)) } else { 0 };
         report.check(
             "each purchase is decided once a pass",
-            generations.eq((0..evidence.generations).map(Some)),
+            generations.eq((first..evidence.generations).map(Some)),
             event_id,
         );
         report.check("a replay decides the same", rows.iter().all(|row| row.value == rows[0].value), event_id);
@@ -148,7 +153,7 @@ mod tests {
 
     fn row(offset: i64, value: &str) -> Row {
         let headers = [("umavez.generation".to_owned(), "0".to_owned())].into();
-        Row { partition: 0, offset, timestamp: None, key: "card".into(), value: value.into(), headers }
+        Row { header_count: 0, partition: 0, offset, timestamp: None, key: "card".into(), value: value.into(), headers }
     }
 
     fn broken(decided: &[(&str, f64)], paid_for_b: &[f64]) -> Vec<&'static str> {
@@ -164,6 +169,7 @@ mod tests {
             letters: &[],
             ledger: &ledger,
             generations: 1,
+            replayed_before: None,
             repeats_allowed: 0,
         });
         report.checks.into_iter().filter(|(_, culprits)| !culprits.is_empty()).map(|(name, _)| name).collect()

@@ -107,6 +107,13 @@ impl Cluster {
             .collect::<Result<_, _>>()?)
     }
 
+    /// Whether no transaction is open on the topic.
+    pub fn is_stable(&self, topic: &str) -> anyhow::Result<bool> {
+        let (extents, eager) = (self.extents(topic)?, self.consumer("reader", "read_uncommitted")?);
+        let ends = (0..).zip(&extents).map(|(partition, _)| eager.fetch_watermarks(topic, partition, TIMEOUT));
+        Ok(ends.collect::<Result<Vec<_>, _>>()? == extents)
+    }
+
     fn consumer(&self, group: &str, isolation: &str) -> anyhow::Result<BaseConsumer> {
         let mut settings = self.settings();
         settings.set("group.id", group).set("isolation.level", isolation).set("enable.auto.commit", "false");
@@ -231,6 +238,8 @@ pub struct Row {
     pub key: String,
     pub value: String,
     pub headers: HashMap<String, String>,
+    /// With repeated names.
+    pub header_count: usize,
 }
 
 impl Row {
@@ -280,6 +289,7 @@ impl<'a> Reader<'a> {
                     timestamp: message.timestamp().to_millis(),
                     key: text(message.key()),
                     value: text(message.payload()),
+                    header_count: message.headers().map_or(0, Headers::count),
                     headers: headers.map(|header| (header.key.to_owned(), text(header.value))).collect(),
                 });
             }

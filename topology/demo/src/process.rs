@@ -57,6 +57,24 @@ impl Service {
         self
     }
 
+    /// The file that it runs.
+    pub fn program(&self) -> &Path {
+        self.command.get_program().as_ref()
+    }
+
+    /// Another command, with this one's variables and no terminal.
+    pub fn with_settings(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command.stdin(Stdio::null());
+        command
+    }
+
     /// Starts it, after killing it if it runs.
     pub fn start(&mut self) -> anyhow::Result<()> {
         self.kill();

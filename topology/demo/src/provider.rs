@@ -58,6 +58,7 @@ struct Books {
     behaviour: Behaviour,
     random: fastrand::Rng,
     is_down: bool,
+    refused: Option<String>,
     scores: HashMap<String, Vec<f64>>,
     bill: Bill,
 }
@@ -76,7 +77,8 @@ impl Provider {
             .block_on(tokio::net::TcpListener::bind(address))
             .with_context(|| format!("cannot listen on {address}"))?;
         let random = fastrand::Rng::with_seed(behaviour.seed);
-        let books = Books { behaviour, random, is_down: false, scores: HashMap::new(), bill: Bill::default() };
+        let books =
+            Books { behaviour, random, is_down: false, refused: None, scores: HashMap::new(), bill: Bill::default() };
         let provider = Self { books: Arc::new(Mutex::new(books)), address: listener.local_addr()? };
         let outage = |is_down| async move |State(provider): State<Self>| provider.set_down(is_down);
         let routes = axum::Router::new()
@@ -100,6 +102,11 @@ impl Provider {
     /// While it is down, every call gets 503.
     pub fn set_down(&self, is_down: bool) {
         self.books().is_down = is_down;
+    }
+
+    /// Calls for this event get 422, until another or none is named.
+    pub fn refuse(&self, event_id: Option<&str>) {
+        self.books().refused = event_id.map(str::to_owned);
     }
 
     /// The totals so far.
@@ -139,6 +146,9 @@ async fn score(
 ) -> Result<Json<Value>, StatusCode> {
     let key = headers.get("idempotency-key").ok_or(StatusCode::BAD_REQUEST)?;
     let event_id = percent_encoding::percent_decode(key.as_bytes()).decode_utf8_lossy().into_owned();
+    if provider.books().refused.as_ref() == Some(&event_id) {
+        return Err(StatusCode::UNPROCESSABLE_ENTITY);
+    }
     let (delay, score) = provider.books().answer(event_id);
     tokio::time::sleep(delay).await;
     Ok(Json(json!({ "score": score.ok_or(StatusCode::SERVICE_UNAVAILABLE)? })))

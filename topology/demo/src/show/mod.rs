@@ -85,6 +85,7 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
         letters: stage.letters.rows()?,
         ledger: &stage.provider.ledger(),
         generations: 2,
+        replayed_before: None,
         repeats_allowed: 2 * CALLS_AT_ONCE,
     });
     view::print_audit(&report, stage.provider.bill(), billed_before);
