@@ -52,6 +52,8 @@ struct Effect {
     may_keep_answers: bool,
     /// From the instances' having done it until the brokers have compacted it away. `None` if nothing bounds that.
     changelogs_clean_within_ms: Option<i64>,
+    /// If the instances do it now.
+    changelogs_clean_by: Option<Time>,
     left: Vec<Left>,
     /// Still in the changelog, though an instance's store may have dropped them. So no instance would find them.
     #[serde(skip)]
@@ -96,6 +98,12 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
     };
     operator.erasures()?;
     let partitions = operator.partitions();
+    if partitions.len() < operator.facts[operator.stream().input].partitions as usize {
+        let grow = operator.plan.command("grow");
+        return Err(Error::Unsafe(format!(
+            "the input has grown, and its new partitions would be missed. Run `{grow}` first."
+        )));
+    }
     let checkpoints = operator.checkpoints_of(&partitions)?;
     if checkpoints.values().any(|it| it.orders.key_print != Some(secret.print())) {
         return Err(Error::Unsafe(
@@ -132,6 +140,9 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
         count_stored(operator, &*copy.storage, &erasure, &mut effect)?;
     }
     drop(copy);
+    // No instance will find these claims, to mark their events as erased.
+    let unmarked = effect.expired.iter().filter(|(_, key)| Kind::of(key) == Some(Kind::Claim));
+    erasure.ids.extend(unmarked.map(|(_, key)| secret.digest(split_key(key).unwrap_or_default().1)));
     effect.may_keep_answers =
         !sought.keys.is_empty() && events.iter().any(|(_, key)| Kind::of(key) == Some(Kind::Answer));
     let stream = operator.stream();
@@ -144,6 +155,7 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
         Log::BOTH.into_iter().filter_map(|log| stream.log(log)).map(|topic| operator.topic(topic).map(compaction_ms));
     effect.changelogs_clean_within_ms =
         logs.collect::<Result<Option<Vec<_>>, _>>()?.and_then(|all| all.into_iter().max());
+    effect.changelogs_clean_by = effect.changelogs_clean_within_ms.map(|ms| Time(now().unix_ms.saturating_add(ms)));
 
     if !effect.expired.is_empty() && !operator.facts[stream.ledger].may_write {
         let name = operator.plan.name(stream.ledger);
@@ -220,7 +232,12 @@ fn orphans(
     events: &BTreeSet<(Partition, Key)>,
 ) -> Result<BTreeSet<Vec<u8>>, Error> {
     let mut orphans = BTreeSet::new();
-    for (partition, claim) in events.iter().filter(|(_, key)| Kind::of(key) == Some(Kind::Claim)) {
+    // A growth copies an answer that has no claim to every partition that may need it.
+    let (all, has_grown) = (operator.partitions(), operator.book.growths(operator.input()).next().is_some());
+    let claims = events.iter().filter(|(_, key)| Kind::of(key) == Some(Kind::Claim));
+    let places =
+        claims.flat_map(|(own, claim)| all.iter().filter(move |it| has_grown || *it == own).map(move |it| (it, claim)));
+    for (partition, claim) in places {
         let (space, id) = (operator.space(*partition), split_key(claim).unwrap_or_default().1);
         if storage.get(space, claim)?.is_none_or(|it| is_about_to_expire(&it)) {
             for external in &operator.stream().externals {
@@ -276,7 +293,7 @@ impl Report for Effect {
         page.line("The instances erase these from their stores and the journal at once. This cannot be undone.");
         match self.changelogs_clean_within_ms {
             Some(ms) => {
-                let by = page.time(Time(now().unix_ms.saturating_add(ms)));
+                let by = page.time(self.changelogs_clean_by);
                 page.line(format_args!(
                     "While an instance runs, the changelogs are clean within {}: by {by}.",
                     length(ms)
@@ -284,7 +301,7 @@ impl Report for Effect {
             }
             None => page.line("The changelogs keep them for NO BOUNDED TIME: set their max.compaction.lag.ms."),
         }
-        page.line("No replay, redrive or duplicate brings them back or pays for them. A key's later records are decided as usual.");
+        page.line("No replay or redrive brings them back or pays for them, nor a duplicate until its id would have expired. A key's later records are decided as usual.");
         page.line("");
         let until = |it: &Left, page: &mut Page| {
             if it.records > 0 && it.until.is_none() { "for ever".into() } else { page.time(it.until) }

@@ -112,9 +112,14 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     let is_the_same = |(order, action): (_, &Action)| {
         let Action::Replay { offsets: earlier, resets_state: reset } = action else { return None };
         let covers = offsets.iter().all(|(it, own)| earlier.get(it).is_some_and(|earlier| earlier.start <= own.start));
+        // After a later replay, the position says nothing of this one.
+        let is_superseded = |partition| {
+            let mut later = operator.book.actions(operator.input(), Offset::next(order));
+            later.any(|(_, it)| matches!(it, Action::Replay { offsets, .. } if offsets.contains_key(&partition)))
+        };
         let is_recent = now().unix_ms - operator.book.time_of(order) < SAME_COMMAND_MS
             || checkpoints.iter().any(|(&it, checkpoint)| {
-                checkpoint.orders.read_to <= order || left(order, earlier, it, checkpoint) > 0
+                checkpoint.orders.read_to <= order || left(order, earlier, it, checkpoint) > 0 && !is_superseded(it)
             });
         (*reset == resets_state && covers && is_recent && !arguments.again).then(|| (order, earlier.clone()))
     };

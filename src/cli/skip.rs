@@ -145,5 +145,6 @@ impl Report for Loss {
             self.offsets.iter().map(|(partition, offset)| row![partition, offset]).collect(),
         );
         page.line("Where a changelog was lost, a duplicate may be decided again, a replay pays again, waiting dead letters are given up and state is gone.");
+        page.line("If the topic of orders was lost, so are every erasure and pause, and letters that were redriven or discarded count as open again.");
     }
 }

@@ -138,7 +138,8 @@ impl Supervisor {
                     if self.monitor.tick() > patience.as_secs() {
                         return result.and(Err(Error::Unsafe(format!(
                             "a processing thread has hung for {patience:?}, in a step or on the disk. Steps must not \
-                             block: move what waits into a call. End this process; what was not committed is done again."
+                             block: move what waits into a call. The log filter umavez::steps=trace names the record. End this \
+                             process; what was not committed is done again."
                         ))));
                     }
                 }

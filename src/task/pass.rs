@@ -156,6 +156,8 @@ impl Workbench {
         has_turn: bool,
         unix_ms: i64,
     ) -> Result<(), Error> {
+        // The last of these lines names a record that hangs or kills the process.
+        tracing::trace!(target: "umavez::steps", partition = record.partition.0, offset = record.offset.0, "running");
         if entry.is_some() {
             self.passes += 1;
             (progress.serial, progress.skip, progress.failure, progress.cache_hits) = (self.passes, None, None, 0);

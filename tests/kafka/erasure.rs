@@ -61,7 +61,7 @@ fn an_erasure_request() {
     let left = serde_json::from_str::<serde_json::Value>(&receipt).unwrap()["effect"]["left"].clone();
     assert_eq!([0, 1, 2].map(|topic| left[topic]["records"].as_u64().unwrap()), [2, 0, 2]);
 
-    fleet.app.send([(CARD, &*purchase(EVENTS[0]))]);
+    fleet.app.send([0, 2].map(|event| purchase(EVENTS[event])).iter().map(|it| (CARD, &**it)));
     fleet.ask("replay --from-start --yes");
     let names_it = |text: &str| EVENTS.iter().chain([&CARD]).any(|it| text.contains(it));
     let holds_it =

@@ -24,4 +24,5 @@ mod rights;
 mod runbook;
 mod security;
 mod stores;
+mod terminal;
 mod transactions;

@@ -112,8 +112,16 @@ fn exactly_what_plan_prints_is_enough(brokers: &Brokers, cluster: &'static Clust
     ] {
         operate(&fleet, line).with_status(0);
     }
+    grant(brokers, &plan, &["redrive-to-source"], "service");
+    fleet.provider.refuse(Some("e2"));
+    fleet.app.send([("card", r#"{"eventId":"e2"}"#)]);
+    fleet.app.read(&fleet.app.dlq, 2);
+    fleet.provider.refuse(None);
+    operate(&fleet, "dlq redrive --to-source --yes").with_status(0);
+    let copies = |id| fleet.app.read(&fleet.app.input, 0).iter().filter(|row| row.value.contains(id)).count();
+    assert_eq!([r#""e1""#, r#""e2""#].map(copies), [1, 2]);
     fleet.end_load(load);
-    assert_eq!(fleet.finish(1, 1).redriven, 1);
+    assert_eq!(fleet.finish(1, 1).redriven, 2);
 
     assert_says(&operate(&fleet, "grow --to 5 --yes").with_status(1), &["lacks the right Alter"]);
     grant(brokers, &plan, &["grow"], "operator");

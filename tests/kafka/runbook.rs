@@ -54,13 +54,17 @@ fn the_provider_is_down() {
 
 #[test]
 fn a_poison_record() {
-    let (mut book, mut fleet) = (Runbook::open("A poison record"), Fleet::at_work(200, &[]));
+    let (mut book, mut fleet) =
+        (Runbook::open("A poison record"), Fleet::at_work(200, &[("ANTIFRAUDE_LOG", "info,umavez::steps=trace")]));
     let load = fleet.begin_load();
     fleet.provider.refuse(Some("refused-1"));
     fleet.app.send_to(1, "card-secret", r#"{"eventId":"refused-1","note":"payload\u001b"}"#);
     fleet.app.send_to(1, "card-secret", r#"{"eventId":"refused-1","note":"payload\u001b"}"#);
     fleet.app.send_to(2, "card-secret", "payload\x1b[2J");
     let letters = fleet.app.read(&fleet.app.dlq, 2);
+    let named =
+        format!("running partition={} offset={}\n", letters[0].partition, letters[0].header("__streams.errors.offset"));
+    assert!(fleet.instances.iter().any(|it| it.log().contains(&named)));
     let place =
         |partition| format!("{partition}:{}", letters.iter().find(|it| it.partition == partition).unwrap().offset);
     for line in [
@@ -145,6 +149,8 @@ fn the_threshold_was_wrong() {
 
     fleet.replayed_before = Some(jiff::Timestamp::now().as_millisecond());
     let load = fleet.begin_load();
+    let under_load = fleet.ask(&format!("replay --from-start --output-topic {trial} --yes"));
+    assert!(under_load["effect"]["changed"] == 0 && under_load["effect"]["same"].as_u64() >= Some(1000));
     assert_says(&book.follow(&fleet, &[]), &["dry run", "Done"]);
     assert_eq!(fleet.ask("replay --from 1h --yes")["outcome"], "nothing-to-do");
     fleet.end_load(load);
@@ -233,6 +239,8 @@ fn more_partitions() {
     fleet.app.grow_input(7);
     fleet.await_log(0, "antifraude grow");
     assert!(!fleet.instances[0].wait().unwrap().success());
+    let erasure = Said::by(fleet.command("forget --key abc --yes").env("ANTIFRAUDE_ERASURE_KEY", SECRET));
+    assert_says(&erasure.with_status(3), &["antifraude grow"]);
     assert_says(&book.follow(&fleet, &[]), &["From 6 to 7", "has grown already. 1 event(s)", "  twice", "Done"]);
     fleet.start_all();
     send_all_again(&mut fleet);
