@@ -39,6 +39,7 @@ pub struct Config {
     /// How long the start waits for a broker. Default: 30 s.
     pub connect_timeout: Duration,
     /// How long a graceful stop may take. Default: 25 s.
+    /// Calls in flight are waited for beyond it, up to their guard's `drain`.
     pub shutdown_timeout: Duration,
     /// librdkafka properties for every client, such as those of TLS and SASL.
     pub kafka: KafkaProperties,

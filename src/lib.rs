@@ -65,7 +65,9 @@ mod topology;
 pub use config::{Config, GroupProtocol, KafkaProperties, Redrive, StartFrom};
 pub use engine::{ExternalStatus, Status};
 pub use error::Error;
-pub use guard::{BreakerPolicy, BreakerState, CallContext, CallError, Guard, RetryPolicy};
+pub use guard::{
+    Batching, Bill, BreakerPolicy, BreakerState, CallContext, CallError, Guard, InDoubt, RetryPolicy, Weight, WhenOpen,
+};
 pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
 pub use kafka::{Instance, Monitor, termination};
@@ -73,7 +75,7 @@ pub use oauth::{OAuth, OAuthToken};
 pub use orders::ErasureKey;
 pub use record::{Header, Headers, Record};
 pub use telemetry::Tally;
-pub use topology::{External, Stream, Topology};
+pub use topology::{External, Sourced, Stream, Topology};
 
 #[cfg(all(doctest, feature = "kafka"))]
 #[doc = include_str!("../docs/library.md")]

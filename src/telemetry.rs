@@ -30,12 +30,14 @@ pub struct Tally {
     pub redriven: u64,
     /// Dead letters that were written back to the input.
     pub republished: u64,
-    /// Calls that a stored answer saved.
+    /// Calls that a stored answer, or another record's call, saved.
     pub cache_hits: u64,
+    /// Of the written records, those that used a fallback.
+    pub fallbacks: u64,
 }
 
 impl Tally {
-    fn fields(&mut self) -> [(&'static str, &mut u64); 11] {
+    fn fields(&mut self) -> [(&'static str, &mut u64); 12] {
         [
             ("written", &mut self.written),
             ("filtered", &mut self.filtered),
@@ -48,6 +50,7 @@ impl Tally {
             ("umavez_redrives_total", &mut self.redriven),
             ("umavez_republished_total", &mut self.republished),
             ("umavez_cache_hits_total", &mut self.cache_hits),
+            ("umavez_fallbacks_total", &mut self.fallbacks),
         ]
     }
 
@@ -60,7 +63,7 @@ impl Tally {
 
 pub(crate) struct CommitMetrics {
     /// In the order of `Tally::fields`.
-    tally: [Counter; 11],
+    tally: [Counter; 12],
     commits: Counter,
     duration: Histogram,
     pub(crate) refused: Counter,
@@ -95,6 +98,8 @@ pub(crate) struct CallMetrics {
     external: String,
     pub(crate) answered: Counter,
     pub(crate) retries: Counter,
+    pub(crate) look_ups: Counter,
+    pub(crate) abandoned: Counter,
     pub(crate) duration: Histogram,
 }
 
@@ -104,6 +109,8 @@ impl CallMetrics {
         Self {
             answered: counter!("umavez_calls_total", "external" => external.clone(), "result" => "answered"),
             retries: counter!("umavez_call_retries_total", "external" => external.clone()),
+            look_ups: counter!("umavez_look_ups_total", "external" => external.clone()),
+            abandoned: counter!("umavez_calls_abandoned_total", "external" => external.clone()),
             duration: histogram!("umavez_call_duration_seconds", "external" => external.clone()),
             external,
         }
@@ -127,6 +134,13 @@ pub(crate) fn publish(status: &crate::Status) {
     for external in &status.externals {
         let name = [("external", external.name.clone())];
         metrics::gauge!("umavez_calls_in_flight", &name).set(external.calls_in_flight as f64);
+        metrics::gauge!("umavez_call_slots", &name).set(external.slots as f64);
+        metrics::gauge!("umavez_bill_paid_calls", &name).set(external.bill.paid as f64);
+        metrics::gauge!("umavez_bill_repeated_calls", &name).set(external.bill.repeated as f64);
+        metrics::gauge!("umavez_bill_in_doubt_calls", &name).set(external.bill.in_doubt as f64);
+        metrics::gauge!("umavez_bill_weight", &name).set(external.bill.weight.to_f64());
+        metrics::gauge!("umavez_spent_today", &name).set(external.spent_today.to_f64());
+        metrics::gauge!("umavez_cap_reached", &name).set(u8::from(external.is_capped));
         metrics::gauge!("umavez_breaker_open", &name).set(u8::from(external.breaker != crate::BreakerState::Closed));
     }
 }

@@ -10,6 +10,7 @@ use super::page::{Bytes, Page, Report, Time, or_dash, row, word};
 use super::terminal::Exit;
 use super::trace::{Found, Sought, origin_of};
 use crate::error::{Error, require};
+use crate::guard::Doubt;
 use crate::ids::{Offset, Partition};
 use crate::kafka::now;
 use crate::orders::Erasures;
@@ -35,6 +36,8 @@ struct Story {
     origins: BTreeSet<(Partition, Offset)>,
     records: Vec<Arrival>,
     answers: Vec<Answer>,
+    /// The externals that may have billed a call whose answer was lost.
+    in_doubt: Vec<String>,
     dead_letters: Vec<LetterView>,
     decisions: Vec<Decision>,
 }
@@ -115,18 +118,20 @@ fn read_ledger(operator: &mut Operator, story: &mut Story) -> Result<Vec<Partiti
             Some(Kind::Erased) => story.erased = true,
             Some(Kind::Claim) => _ = story.origins.insert(Claim::read(value).map(|it| (it.partition, it.offset))?),
             Some(Kind::Answer) => {
-                let service = operator.plan.externals.iter().find(|it| it.store.as_str() == external);
+                let service = operator.plan.externals.iter().find(|it| it.store(Kind::Answer).as_str() == external);
                 let (answer, expires) = (service.and_then(|it| (it.show)(value)), format::deadline(value).map(Time));
                 story.answers.push(Answer { external, answer, bought: written.map(Time), expires });
             }
+            Some(Kind::Doubt) if Doubt::read(value)?.is_open() => story.in_doubt.push(external),
             _ => {}
         }
     }
+    story.in_doubt.retain(|external| story.answers.iter().all(|it| it.external != *external));
     // A copy in another partition was written later.
     story.answers.sort_by_key(|it| (it.external.clone(), it.expires, it.bought));
     story.answers.dedup_by(|copy, first| (&copy.external, copy.expires) == (&first.external, first.expires));
     if story.erased {
-        (story.origins, story.answers) = Default::default();
+        (story.origins, story.answers, story.in_doubt) = Default::default();
     }
     Ok(Vec::from_iter(entries.keys().map(|(partition, _)| *partition).collect::<BTreeSet<_>>()))
 }
@@ -218,6 +223,9 @@ impl Report for Story {
             |it: &Answer| row![it.external, or_dash(it.answer.as_ref()), page.time(it.bought), page.time(it.expires)];
         let rows = self.answers.iter().map(answer).collect();
         page.table(["external", "answer", "bought", "kept until"], rows);
+        self.in_doubt
+            .iter()
+            .for_each(|it| page.line(format_args!("A call to {it} is in doubt: it may have been billed.")));
         LetterView::table(&self.dead_letters, page);
         let decision = |it: &Decision| {
             row![format!("{}:{}", it.partition, it.offset), or_dash(it.generation), or_dash(it.decision.as_ref())]

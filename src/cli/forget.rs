@@ -208,7 +208,7 @@ fn count_stored(
                 Some(Kind::Claim) => {
                     events.push((Claim::read(&value).map(|it| (it.partition, it.offset))?, (partition, key.clone())))
                 }
-                Some(Kind::Answer) => effect.answers += 1,
+                Some(Kind::Answer | Kind::Doubt | Kind::Recent) => effect.answers += 1,
                 _ => effect.states += 1,
             }
             if Kind::expires(&key) && is_about_to_expire(&value) {
@@ -240,8 +240,9 @@ fn orphans(
     for (partition, claim) in places {
         let (space, id) = (operator.space(*partition), split_key(claim).unwrap_or_default().1);
         if storage.get(space, claim)?.is_none_or(|it| is_about_to_expire(&it)) {
-            for external in &operator.stream().externals {
-                let answer = storage.get(space, &operator.plan.externals[external.0].store.key(id))?;
+            let services = operator.stream().externals.iter().map(|it| &operator.plan.externals[it.0]);
+            for store in services.flat_map(|service| Kind::OF_CALLS.map(|kind| service.store(kind))) {
+                let answer = storage.get(space, &store.key(id))?;
                 orphans.extend(
                     answer
                         .filter(|it| !is_about_to_expire(it) || storage.get(space, claim) == Ok(None))

@@ -27,6 +27,7 @@
 //! }
 //! ```
 
+mod account;
 mod check;
 mod copy;
 mod dlq;

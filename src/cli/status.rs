@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::account::Spending;
 use super::dlq::{Letters, State};
 use super::operator::Operator;
 use super::page::{Page, Report, length, or_dash, row};
@@ -17,6 +18,7 @@ struct Status {
     members: usize,
     paused: bool,
     partitions: Vec<Row>,
+    account: Spending,
     notes: Vec<String>,
 }
 
@@ -77,6 +79,7 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
             operator.plan.command("grow")
         ));
     }
+    let account = Spending::read(operator, &checkpoints)?;
     let (mut letters, now) = (Letters::new(operator, checkpoints)?, now().unix_ms);
     let stretches = operator.stretches(operator.stream().dead_letters, &partitions)?;
     operator.read(&stretches, |_, record| {
@@ -97,6 +100,7 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
         members: group.members.len(),
         paused,
         partitions: rows,
+        account,
         notes,
     });
     Ok(Exit::Success)
@@ -148,6 +152,7 @@ impl Report for Status {
         if let Some(pending @ 1..) = self.partitions.iter().map(|it| it.orders_pending).max() {
             page.line(format_args!("{pending} order(s) have yet to be carried out."));
         }
+        self.account.show(page);
         self.notes.iter().for_each(|note| page.line(note));
     }
 }

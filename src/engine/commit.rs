@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::seats::Seat;
 use super::{Batch, CommitEnd, Effect, Engine};
-use crate::guard::Dispatcher;
 use crate::ids::TaskId;
 use crate::store::Snapshot;
 use crate::task::Task;
@@ -89,15 +88,14 @@ impl Cycle {
 impl Engine {
     /// Whether to commit even with nothing new, to learn if calls may start.
     fn must_check_standing(&self, now: Instant) -> bool {
-        !self.standing.is_sure(now)
-            && !self.heard.is_paused
-            && self.dispatchers.iter().any(Dispatcher::has_queued_calls)
+        !self.standing.is_sure(now) && self.dispatchers.iter().any(|guard| guard.wants_to_call(now))
     }
 
     /// When the filling batch is due, if it is worth a transaction.
     fn seal_time(&self, now: Instant) -> Option<Instant> {
         let is_urgent = |seat: &Seat| seat.is_leaving || seat.task().is_some_and(Task::must_commit_first);
-        let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() > BACKLOG
+        let letters: u64 = self.seats.tasks().map(Task::unread_letters).sum();
+        let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() + letters > BACKLOG
             && self.room() > 0
             && !self.must_check_standing(now)
             && !self.seats.0.values().any(is_urgent);
@@ -140,7 +138,7 @@ impl Engine {
             .seats
             .tasks_mut()
             .filter(|(_, task)| is_refresh || task.has_changed() || std::mem::take(&mut needs_one));
-        let batch: Vec<_> = sealed.map(|(_, task)| task.seal(now.unix_ms)).collect();
+        let batch: Vec<_> = sealed.map(|(id, task)| task.seal(self.journal.oldest_intent(id), now.unix_ms)).collect();
         self.cycle.unsaved_records += batch.iter().flat_map(|part| &part.logs).map(|log| log.len()).sum::<usize>();
         let snapshots = self.take_due_snapshots(now.instant);
         if batch.is_empty() {

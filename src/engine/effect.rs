@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::journal::JournalWrite;
-use crate::guard::{Action, Attempt, Response, Ticket};
+use crate::guard::{Action, Attempt, Responses, Ticket};
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::Order;
 use crate::store::Snapshot;
@@ -60,7 +60,7 @@ pub(crate) enum Event {
     Doubt,
     /// The driver did not run for this long, as when the process is frozen.
     Stalled(Duration),
-    Responded(Ticket, Response),
+    Responded(Ticket, Responses),
     /// The record's offset, or `None` if it must be sent again.
     Journalled(usize, Option<Offset>),
     CommitEnded(CommitEnd),

@@ -5,41 +5,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::error::Error;
-use crate::guard::Response;
-use crate::ids::TaskId;
-use crate::record::Record;
-use crate::store::format::{self, FormatError};
-use crate::store::{Key, Value};
+use crate::guard::{Response, Subject, Usage};
+use crate::ids::{ExternalId, Offset, TaskId};
+use crate::store::format;
+use crate::store::journal::Entry;
 
-/// Each partition written is a request to the broker, so answers this close together share one.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(8);
+/// Each partition written is a request to the broker, so entries this close together share one.
+const INTERVAL: Duration = Duration::from_millis(8);
 
-/// A journal record is a list of these.
-#[derive(Serialize, Deserialize)]
-enum Entry {
-    Answer { key: ByteBuf, value: ByteBuf },
-}
-
-pub(crate) fn answers_in(record: Record<'_>) -> Result<Vec<(Key, Value)>, Error> {
-    let (partition, offset) = (record.partition.0, record.offset.0);
-    match format::decode::<Vec<Entry>>(record.value.unwrap_or_default()) {
-        Ok(entries) => Ok(entries
-            .into_iter()
-            .map(|Entry::Answer { key, value }| (key.into_vec().into(), value.into_vec().into()))
-            .collect()),
-        Err(error @ FormatError::Version(_)) => Err(Error::Unsafe(format!(
-            "the journal cannot be read in partition {partition} at offset {offset}: {error}. Run that release."
-        ))),
-        Err(_) => {
-            tracing::warn!(partition, offset, "skipping a journal record that is not ours");
-            Ok(Vec::new())
-        }
-    }
-}
+/// While a call waits for nothing but its intent.
+const URGENT_INTERVAL: Duration = Duration::from_millis(3);
 
 /// One record for a task's journal partition.
 #[derive(Clone, Debug)]
@@ -47,42 +24,131 @@ pub(crate) struct JournalWrite {
     pub(crate) serial: usize,
     pub(crate) task: TaskId,
     pub(crate) bytes: Arc<[u8]>,
+}
+
+/// As its guard numbers it.
+#[derive(Clone, Copy)]
+pub(super) struct Intent(pub(super) ExternalId, pub(super) u64);
+
+impl Intent {
+    /// Among those of all guards. A topology has fewer than 256.
+    fn serial(self) -> u64 {
+        self.1 << 8 | self.0.0 as u64
+    }
+}
+
+/// What a record's acknowledgement means.
+#[derive(Default)]
+pub(super) struct Contents {
     answers: usize,
+    ended: Vec<u64>,
+    pub(super) intents: Vec<(Intent, Arc<Subject>)>,
+    pub(super) usages: Vec<(String, Usage)>,
+}
+
+#[derive(Default)]
+struct Draft {
+    entries: Vec<Entry>,
+    bytes: usize,
+    contents: Contents,
 }
 
 pub(super) struct Journal {
-    unsent: BTreeMap<TaskId, Vec<Entry>>,
+    pub(super) writer: u64,
+    /// Only the last of a task's is added to.
+    unsent: BTreeMap<TaskId, Vec<Draft>>,
     unsent_answers: usize,
-    sent: BTreeMap<usize, JournalWrite>,
+    unsent_intents: usize,
+    sent: BTreeMap<usize, (JournalWrite, Contents)>,
+    /// Those whose end Kafka lacks, each with an offset that it is not below.
+    open_intents: BTreeMap<(TaskId, u64), Offset>,
     unacknowledged: usize,
     most_unacknowledged: usize,
     serial: usize,
-    next_send: Instant,
+    last_send: Option<Instant>,
+    pub(super) is_awaited: bool,
     records: metrics::Counter,
 }
 
+/// Adds to one record, so that an answer, the end of its intent and its cost are written together or not at all.
+pub(super) struct Pen<'a>(&'a mut Draft);
+
+impl Pen<'_> {
+    fn write(&mut self, entry: Entry) {
+        self.0.bytes += entry.size();
+        self.0.entries.push(entry);
+    }
+
+    pub(super) fn keep(&mut self, key: &[u8], value: &[u8]) {
+        self.write(Entry::Keep { key: ByteBuf::from(key), value: ByteBuf::from(value) });
+    }
+
+    pub(super) fn end(&mut self, intent: Intent) {
+        self.write(Entry::Ended { serial: intent.serial() });
+        self.0.contents.ended.push(intent.serial());
+    }
+
+    pub(super) fn usage(&mut self, external: &str) -> &mut Usage {
+        let usages = &mut self.0.contents.usages;
+        let index = usages.iter().position(|(name, _)| name == external).unwrap_or_else(|| {
+            usages.push((external.to_owned(), Usage::default()));
+            usages.len() - 1
+        });
+        &mut usages[index].1
+    }
+}
+
 impl Journal {
-    pub(super) fn new(slots: usize, now: Instant) -> Self {
-        let (unsent, sent) = Default::default();
+    /// `capacity` is how many calls may be in flight.
+    pub(super) fn new(writer: u64, capacity: usize) -> Self {
+        let (unsent, sent, open_intents) = Default::default();
         Self {
+            writer,
             unsent,
             unsent_answers: 0,
+            unsent_intents: 0,
             sent,
+            open_intents,
             unacknowledged: 0,
-            most_unacknowledged: slots,
+            most_unacknowledged: capacity,
             serial: 0,
-            next_send: now,
+            last_send: None,
+            is_awaited: false,
             records: crate::telemetry::journal_records(),
         }
     }
 
-    pub(super) fn add(&mut self, task: TaskId, key: &[u8], answer: &[u8]) {
-        self.unsent
-            .entry(task)
-            .or_default()
-            .push(Entry::Answer { key: ByteBuf::from(key), value: ByteBuf::from(answer) });
-        self.unsent_answers += 1;
-        self.unacknowledged += 1;
+    pub(super) fn pen(&mut self, task: TaskId, is_for_an_answer: bool) -> Pen<'_> {
+        let drafts = self.unsent.entry(task).or_default();
+        if drafts.last().is_none_or(|draft| draft.bytes >= Response::LARGEST_ANSWER / 2) {
+            drafts.push(Draft::default());
+        }
+        let (last, answers) = (drafts.len() - 1, usize::from(is_for_an_answer));
+        drafts[last].contents.answers += answers;
+        self.unsent_answers += answers;
+        self.unacknowledged += answers;
+        Pen(&mut drafts[last])
+    }
+
+    /// `end` is where the task's journal is known to reach.
+    pub(super) fn announce(&mut self, intent: Intent, subject: Arc<Subject>, end: Offset) {
+        self.open_intents.insert((subject.task, intent.serial()), end);
+        self.unsent_intents += 1;
+        let mut pen = self.pen(subject.task, false);
+        pen.write(Entry::Intent { serial: intent.serial(), key: ByteBuf::from(&*subject.key) });
+        pen.0.contents.intents.push((intent, subject));
+    }
+
+    /// The task's next owner must read from here, to learn of every call that may be in flight.
+    pub(super) fn oldest_intent(&self, task: TaskId) -> Option<Offset> {
+        self.open_intents.range((task, 0)..=(task, u64::MAX)).map(|(_, offset)| *offset).min()
+    }
+
+    /// What each task has used of an external, and Kafka has not acknowledged.
+    pub(super) fn usages(&self, external: &str) -> impl Iterator<Item = (TaskId, &Usage)> {
+        let unsent = self.unsent.iter().flat_map(|(&task, drafts)| drafts.iter().map(move |it| (task, &it.contents)));
+        let all = unsent.chain(self.sent.values().map(|(write, contents)| (write.task, contents)));
+        all.filter_map(move |(task, it)| Some((task, &it.usages.iter().find(|(name, _)| name == external)?.1)))
     }
 
     /// Whether a call may start: a kill loses every answer that Kafka has not acknowledged.
@@ -91,80 +157,57 @@ impl Journal {
     }
 
     pub(super) fn poll_writes(&mut self, now: Instant) -> Vec<JournalWrite> {
-        let would_hold_calls_back = self.unsent_answers * 2 >= self.most_unacknowledged;
-        if self.unsent.is_empty() || (now < self.next_send && !would_hold_calls_back) {
+        let would_hold_calls_back = self.unsent_answers.max(self.unsent_intents) * 2 >= self.most_unacknowledged;
+        if self.unsent.is_empty() || (self.poll_timeout().is_some_and(|due| now < due) && !would_hold_calls_back) {
             return Vec::new();
         }
-        (self.next_send, self.unsent_answers) = (now + SHORTEST_INTERVAL, 0);
+        (self.last_send, self.unsent_answers, self.unsent_intents) = (Some(now), 0, 0);
         let mut writes = Vec::new();
-        for (task, entries) in std::mem::take(&mut self.unsent) {
-            let mut rest = entries.as_slice();
-            while let Some(chunk) = rest.split_off(..fitting(rest)).filter(|chunk| !chunk.is_empty()) {
+        for (task, drafts) in std::mem::take(&mut self.unsent) {
+            for Draft { entries, contents, .. } in drafts {
                 self.serial += 1;
-                let bytes = format::encode(&chunk).unwrap_or_default().as_slice().into();
-                writes.push(JournalWrite { serial: self.serial, task, bytes, answers: chunk.len() });
+                let author = Entry::Writer { writer: self.writer, record: self.serial as u64 };
+                let used = contents.usages.iter().cloned().map(|(external, usage)| Entry::Used { external, usage });
+                let entries: Vec<_> = [author].into_iter().chain(entries).chain(used).collect();
+                let bytes = format::encode(&entries).unwrap_or_default().as_slice().into();
+                let write = JournalWrite { serial: self.serial, task, bytes };
+                self.sent.insert(self.serial, (write.clone(), contents));
+                writes.push(write);
             }
         }
         self.records.increment(writes.len() as u64);
-        self.sent.extend(writes.iter().map(|write| (write.serial, write.clone())));
         writes
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        (!self.unsent.is_empty()).then_some(self.next_send)
+        let interval = if self.is_awaited && self.unsent_intents > 0 { URGENT_INTERVAL } else { INTERVAL };
+        self.last_send.filter(|_| !self.unsent.is_empty()).map(|last| last + interval)
     }
 
-    pub(super) fn handle_acknowledged(&mut self, serial: usize) -> Option<TaskId> {
-        let write = self.sent.remove(&serial)?;
-        self.unacknowledged -= write.answers;
-        Some(write.task)
+    pub(super) fn handle_acknowledged(&mut self, serial: usize) -> Option<(TaskId, Contents)> {
+        let (write, contents) = self.sent.remove(&serial)?;
+        self.unacknowledged -= contents.answers;
+        contents.ended.iter().for_each(|&intent| _ = self.open_intents.remove(&(write.task, intent)));
+        Some((write.task, contents))
     }
 
     pub(super) fn sent(&self, serial: usize) -> Option<&JournalWrite> {
-        self.sent.get(&serial)
+        self.sent.get(&serial).map(|(write, _)| write)
     }
 
     pub(super) fn is_busy_for(&self, task: TaskId) -> bool {
-        self.unsent.contains_key(&task) || self.sent.values().any(|write| write.task == task)
+        self.unsent.contains_key(&task) || self.sent.values().any(|(write, _)| write.task == task)
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.unacknowledged == 0
+        self.unsent.is_empty() && self.sent.is_empty()
     }
 }
 
-/// How many of the first entries make one record: at least one.
-fn fitting(entries: &[Entry]) -> usize {
-    let mut bytes = 0;
-    let fits = |Entry::Answer { key, value }: &&Entry| {
-        let fits = bytes < Response::LARGEST_ANSWER / 2;
-        bytes += key.len() + value.len() + 16;
-        fits
-    };
-    entries.iter().take_while(fits).count()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::ids::Partition;
-
-    const TASK: TaskId = TaskId { stream: 0, partition: Partition(0) };
-
-    #[test]
-    fn stored_journal_records_never_change() {
-        let now = Instant::now();
-        let mut journal = Journal::new(8, now);
-        journal.add(TASK, b"k", b"vv");
-        assert_eq!(&*journal.poll_writes(now)[0].bytes, b"\x01\x01\x00\x01k\x02vv");
-    }
-
-    #[test]
-    fn large_answers_are_split_over_records_that_fit() {
-        let now = Instant::now();
-        let mut journal = Journal::new(8, now);
-        (0..5).for_each(|_| journal.add(TASK, b"k", &[0; 200_000]));
-        let answers: Vec<_> = journal.poll_writes(now).iter().map(|write| write.answers).collect();
-        assert_eq!(answers, [2, 2, 1]);
-    }
+#[test]
+fn large_answers_are_split_over_records_that_fit() {
+    let (mut journal, task) = (Journal::new(1, 8), TaskId { stream: 0, partition: crate::Partition(0) });
+    (0..5).for_each(|_| journal.pen(task, true).keep(b"k", &[0; 200_000]));
+    let answers: Vec<_> = journal.poll_writes(Instant::now()).iter().map(|write| write.bytes.len() / 200_000).collect();
+    assert_eq!(answers, [2, 2, 1]);
 }

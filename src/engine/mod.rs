@@ -11,6 +11,7 @@ pub(crate) mod journal;
 mod orders;
 mod ownership;
 mod seats;
+mod shares;
 mod standing;
 mod status;
 
@@ -61,12 +62,11 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// The engine of one thread, with its share of the memory and the slots. `seed` sets the jitter.
+    /// The engine of one thread, with its share of the memory and the slots. No two have the same `seed`.
     pub(crate) fn new(plan: Arc<Plan>, storage: Arc<dyn Storage>, seed: u64, now: Now) -> Self {
-        let guards = plan.externals.iter().map(|it| it.guard.share(plan.config.threads));
-        let dispatchers = plan.externals.iter().zip(guards.clone()).enumerate().map(|(index, (it, guard))| {
-            Dispatcher::new(ExternalId(index), it.store.as_str(), guard, seed, now.instant)
-        });
+        let dispatcher =
+            |(index, service)| Dispatcher::new(ExternalId(index), service, plan.config.threads, seed, now.instant);
+        let dispatchers: Vec<_> = plan.externals.iter().cloned().enumerate().map(dispatcher).collect();
         Self {
             storage,
             budget: Budget(plan.config.memory_per_thread()),
@@ -74,8 +74,8 @@ impl Engine {
             ownership: Ownership::new(now.instant),
             standing: Standing::new(now.instant),
             heard: Heard::default(),
-            dispatchers: dispatchers.collect(),
-            journal: Journal::new(guards.map(|guard| guard.max_in_flight).sum(), now.instant),
+            journal: Journal::new(seed, dispatchers.iter().map(Dispatcher::capacity).sum()),
+            dispatchers,
             cycle: Cycle::new(now.instant),
             effects: VecDeque::new(),
             plan,
@@ -96,7 +96,7 @@ impl Engine {
                 self.standing.doubt();
                 self.dispatchers.iter_mut().for_each(|guard| guard.handle_stall(length));
             }
-            Event::Responded(ticket, response) => self.handle_response(&ticket, response, now)?,
+            Event::Responded(ticket, responses) => self.handle_responses(&ticket, responses, now)?,
             Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
             Event::CommitEnded(end) => self.handle_commit_end(end, now),
             Event::Saved => self.handle_saved(),
@@ -128,7 +128,11 @@ impl Engine {
             task.handle_fetched(source, fetched, now.unix_ms)?;
             taken += 1;
         }
-        self.seats.0.get_mut(&id).into_iter().for_each(|seat| calls::pass_questions_on(seat, &mut self.dispatchers));
+        self.seats
+            .0
+            .get_mut(&id)
+            .into_iter()
+            .for_each(|seat| calls::pass_questions_on(seat, &mut self.dispatchers, now));
         Ok(taken > 0)
     }
 
@@ -145,27 +149,20 @@ impl Engine {
         }
     }
 
-    /// The urgent part of `advance`: fills the slots that answers freed, and journals the answers.
-    /// A driver that carries these effects out first keeps the provider busy while steps run.
-    pub(crate) fn refill_slots(&mut self, now: Now) {
-        let may_call = self.standing.is_sure(now.instant) && self.journal.has_room();
-        for dispatcher in &mut self.dispatchers {
-            dispatcher.fire_timers(now.instant);
-            // Even an open breaker turns nothing away during a pause.
-            if !self.heard.is_paused {
-                dispatcher.serve_queues(may_call, now.instant);
-            }
-            self.effects.extend(std::iter::from_fn(|| dispatcher.poll_action()).map(Effect::from));
-        }
-        self.effects.extend(self.journal.poll_writes(now.instant).into_iter().map(Effect::Journal));
-    }
-
     /// Does all that is due.
     pub(crate) fn advance(&mut self, now: Now) -> Result<(), Error> {
         self.advance_calls(now)?;
         self.advance_ownership(now.instant);
+        // A task that has begun to leave withdraws its intents.
+        if self.dispatchers.iter().any(Dispatcher::has_notes) {
+            self.refill_slots(now)?;
+        }
         self.advance_commits(now);
         Ok(())
+    }
+
+    pub(crate) fn has_calls_in_flight(&self) -> bool {
+        self.dispatchers.iter().any(|guard| guard.calls_in_flight() > 0)
     }
 
     pub(crate) fn poll_effect(&mut self) -> Option<Effect> {
@@ -182,6 +179,7 @@ impl Engine {
         let alarm = alarm.map(|due| now.instant + Duration::from_millis(due.abs_diff(now.unix_ms)));
         let others = [
             alarm,
+            self.next_period(now),
             self.journal.poll_timeout(),
             self.ownership.poll_timeout(now.instant),
             self.commit_timeout(now.instant),
@@ -189,9 +187,9 @@ impl Engine {
         guards.chain(others.into_iter().flatten()).min()
     }
 
-    /// Whether nothing is under way but waiting for letters to fall due, or for a pause to end.
-    pub(crate) fn is_idle(&self) -> bool {
-        self.dispatchers.iter().all(|guard| guard.is_idle() || self.heard.is_paused && guard.calls_in_flight() == 0)
+    /// Whether nothing is under way but waiting for letters to fall due, for a pause to end, or for the provider.
+    pub(crate) fn is_idle(&self, now: Now) -> bool {
+        self.dispatchers.iter().all(|guard| guard.is_idle(now.instant))
             && self.journal.is_idle()
             && self.cycle.is_idle()
             && self.seats.0.values().all(|seat| !seat.is_leaving && seat.task().is_some_and(|task| !task.has_changed()))

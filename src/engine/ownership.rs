@@ -75,7 +75,12 @@ impl Engine {
 
     pub(super) fn revoke(&mut self, tasks: &[TaskId]) {
         self.ownership.owes_release = true;
+        self.hand_over(tasks);
+    }
+
+    fn hand_over(&mut self, tasks: &[TaskId]) {
         self.wind_down(tasks);
+        self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.drain(tasks));
     }
 
     pub(super) fn lose_all(&mut self) {
@@ -87,7 +92,7 @@ impl Engine {
     /// Begins a graceful stop: attempts in flight finish, and all that is finished commits.
     pub(crate) fn stop(&mut self) {
         self.ownership.is_stopping = true;
-        self.wind_down(&self.seats.ids());
+        self.hand_over(&self.seats.ids());
     }
 
     /// Stops with no further commit. Answers in flight still reach the journal.
@@ -180,8 +185,11 @@ impl Engine {
                 continue;
             };
             self.heard.note_pause(restored.pause.0, restored.pause.1);
-            restored.answers.append(&mut seat.strays);
-            let task = Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?;
+            restored.journal.to_keep.append(&mut seat.strays);
+            // This engine's calls outlive a recovery, and it journals their ends itself.
+            restored.journal.intents.retain(|&(writer, _), _| writer != self.journal.writer);
+            let mut task = Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?;
+            seat.stray_usages.drain(..).for_each(|(offset, usages)| task.handle_journalled(offset, &usages));
             fetches.extend(task.sources().map(|(source, from)| (id, source, from)));
             seat.phase = Phase::Active(Box::new(task));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::guard::Usage;
 use crate::ids::{Offset, TaskId};
 use crate::store::{Key, Value};
 use crate::task::Task;
@@ -14,6 +15,8 @@ pub(super) struct Seat {
     pub(super) returns: bool,
     /// Answers that came while there was no task to keep them.
     pub(super) strays: Vec<(Key, Value)>,
+    /// The same for journal records that Kafka acknowledged then.
+    pub(super) stray_usages: Vec<(Offset, Vec<(String, Usage)>)>,
     pub(super) input_end: Offset,
 }
 
@@ -53,6 +56,7 @@ impl Seats {
             is_leaving: false,
             returns: false,
             strays: Vec::new(),
+            stray_usages: Vec::new(),
             input_end: Offset(0),
         };
         // One that was lost may still be here, waiting for its calls.

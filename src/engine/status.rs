@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::seats::Seat;
-use crate::guard::BreakerState;
+use crate::guard::{Bill, BreakerState, Period, Weight};
 use crate::ids::Source;
 use crate::telemetry::Tally;
 use crate::time::Now;
@@ -40,6 +40,14 @@ pub struct ExternalStatus {
     pub breaker: BreakerState,
     /// Attempts that have begun and not ended.
     pub calls_in_flight: usize,
+    /// How many there may be, by what the provider has shown it can take.
+    pub slots: usize,
+    /// Of the partitions that this instance has now, since the application began.
+    pub bill: Bill,
+    /// By those partitions, in this day of UTC. Calls in doubt count at the price.
+    pub spent_today: Weight,
+    /// Records wait for a spending cap.
+    pub is_capped: bool,
 }
 
 impl Status {
@@ -51,6 +59,10 @@ impl Status {
         }
         for (own, other) in self.externals.iter_mut().zip(other.externals) {
             own.calls_in_flight += other.calls_in_flight;
+            own.slots += other.slots;
+            own.bill.add(other.bill);
+            own.spent_today = own.spent_today.plus(other.spent_today);
+            own.is_capped |= other.is_capped;
             if own.breaker == BreakerState::Closed || other.breaker == BreakerState::Open {
                 own.breaker = other.breaker;
             }
@@ -71,10 +83,21 @@ impl Status {
 impl Engine {
     pub(crate) fn status(&self, now: Now) -> Status {
         let unfinished = |source| self.seats.sum(|task| task.unfinished(source));
-        let externals = self.plan.externals.iter().zip(&self.dispatchers).map(|(service, dispatcher)| ExternalStatus {
-            name: service.store.as_str().to_owned(),
-            breaker: dispatcher.breaker_state(now.instant),
-            calls_in_flight: dispatcher.calls_in_flight(),
+        let externals = self.plan.externals.iter().zip(&self.dispatchers).map(|(service, dispatcher)| {
+            let (mut bill, mut spent_today) = (Bill::default(), Weight::default());
+            for usage in self.seats.tasks().map(|task| task.account().of(&service.name)) {
+                bill.add(usage.bill);
+                spent_today = spent_today.plus(usage.spent(Period::Day, now.unix_ms));
+            }
+            ExternalStatus {
+                name: service.name.clone(),
+                breaker: dispatcher.breaker_state(now.instant),
+                calls_in_flight: dispatcher.calls_in_flight(),
+                slots: dispatcher.slots(),
+                bill,
+                spent_today,
+                is_capped: dispatcher.is_capped(),
+            }
         });
         Status {
             ready: self.ownership.is_in_group() && self.seats.0.values().all(|seat| seat.task().is_some()),

@@ -1,5 +1,6 @@
 //! One call to an external service: what it is given, and what it may say.
 
+use std::any::Any;
 use std::fmt::Display;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,6 +9,9 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use smallvec::SmallVec;
+
+use super::doubt::Doubt;
 use crate::ids::{ExternalId, TaskId};
 use crate::store::format::{self, FormatError};
 use crate::store::{Key, Value};
@@ -44,13 +48,17 @@ impl CallContext {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CallError {
-    /// It may work next time, as after a reset or a 503. Retried, and counts against the breaker.
+    /// It was not served and may work next time, as with no connection or a 503. Retried, and counts against the breaker.
     #[error("{0}")]
     Transient(String),
     /// The same, but the provider said how long to wait before this record's next attempt.
     #[error("{0}")]
     RetryAfter(String, Duration),
-    /// The provider asks for a pause, of this length if it said so. Retried, and holds back the
+    /// Like `Transient`, but it was sent and may have been billed, as after a reset. The guard's
+    /// [`in_doubt`](crate::Guard::in_doubt) says what follows.
+    #[error("{0}")]
+    InDoubt(String),
+    /// The provider asks for a pause, of this length if it said so. Retried, and slows the
     /// whole guard; does not count against the breaker.
     #[error("the provider asked for fewer calls")]
     Throttled(Option<Duration>),
@@ -58,6 +66,9 @@ pub enum CallError {
     /// against the breaker, and the record is redriven later.
     #[error("{0}")]
     Unavailable(String),
+    /// Like `Unavailable`, but the provider answered, in a form that cannot be read. So the call is in doubt.
+    #[error("{0}")]
+    Unusable(String),
     /// This request can never work. The record becomes a permanent dead letter.
     #[error("{0}")]
     Permanent(String),
@@ -74,6 +85,16 @@ impl CallError {
         Self::Unavailable(cause.to_string())
     }
 
+    /// [`CallError::InDoubt`], in a form that fits `map_err`.
+    pub fn in_doubt(cause: impl Display) -> Self {
+        Self::InDoubt(cause.to_string())
+    }
+
+    /// [`CallError::Unusable`], in a form that fits `map_err`.
+    pub fn unusable(cause: impl Display) -> Self {
+        Self::Unusable(cause.to_string())
+    }
+
     /// [`CallError::Permanent`], in a form that fits `map_err`.
     pub fn permanent(cause: impl Display) -> Self {
         Self::Permanent(cause.to_string())
@@ -88,12 +109,18 @@ pub(crate) struct Subject {
     pub(crate) id: String,
 }
 
-/// How an attempt ended.
+/// How an attempt ended for one of its items.
 #[derive(Clone, Debug)]
 pub(crate) enum Response {
     /// As `format::encode` writes it.
     Answer(Value),
+    /// Of a look-up.
+    NotFound,
     Error(CallError),
+    /// The batch was refused for good, which may be another item's fault.
+    RefusedTogether,
+    /// It may have been billed, and would end the same way again.
+    Wasted(String),
     /// Every answer of this type would be paid for and lost.
     Unstorable(FormatError),
 }
@@ -104,41 +131,77 @@ impl Response {
 
     pub(crate) fn of<A: Serialize + DeserializeOwned>(result: Result<A, CallError>) -> Self {
         match result.map(|answer| format::encode_checked(&answer)) {
-            Ok(Ok(answer)) if answer.len() > Self::LARGEST_ANSWER => Self::Error(CallError::permanent(format_args!(
+            Ok(Ok(answer)) if answer.len() > Self::LARGEST_ANSWER => Self::Wasted(format!(
                 "the answer takes {} bytes, and at most {} can be stored",
                 answer.len(),
                 Self::LARGEST_ANSWER
-            ))),
+            )),
             Ok(Ok(answer)) => Self::Answer(answer),
             Ok(Err(error)) => Self::Unstorable(error),
             Err(error) => Self::Error(error),
         }
     }
+
+    pub(crate) fn of_batch<A: Serialize + DeserializeOwned>(
+        result: Result<Vec<Result<A, CallError>>, CallError>,
+        items: usize,
+    ) -> Responses {
+        let shared = match result {
+            Ok(results) if results.len() == items => return results.into_iter().map(Self::of).collect(),
+            Ok(results) => {
+                Self::Error(CallError::unusable(format_args!("{items} items got {} results", results.len())))
+            }
+            Err(CallError::Permanent(_)) if items > 1 => Self::RefusedTogether,
+            Err(error) => Self::Error(error),
+        };
+        smallvec::smallvec![shared; items]
+    }
+
+    pub(super) fn counts_against_the_provider(&self) -> bool {
+        matches!(self, Self::Error(error) if !matches!(error, CallError::Throttled(_) | CallError::Permanent(_)))
+    }
 }
 
-pub(crate) type AnswerFuture = Pin<Box<dyn Future<Output = Response> + Send>>;
+/// One for each item.
+pub(crate) type Responses = SmallVec<[Response; 1]>;
 
-/// Makes the future of one attempt. None of the user's call runs until that is polled.
-pub(crate) type Request = Box<dyn Fn(CallContext) -> AnswerFuture + Send>;
+pub(crate) type AnswerFuture = Pin<Box<dyn Future<Output = Responses> + Send>>;
+
+/// Of the type that its service takes.
+pub(crate) type Request = Box<dyn Any + Send>;
+
+pub(crate) type Items<'a> = SmallVec<[(&'a (dyn Any + Send), CallContext); 1]>;
 
 /// A step's need for an answer that the store lacks.
 pub(crate) struct Question {
     pub(crate) external: ExternalId,
     pub(crate) subject: Arc<Subject>,
     pub(crate) request: Request,
+    pub(crate) doubt: Option<Doubt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Call,
+    LookUp,
 }
 
 /// Names one attempt, so that a late result cannot pass for another's.
 #[derive(Clone, Debug)]
 pub(crate) struct Ticket {
     pub(crate) external: ExternalId,
-    pub(crate) subject: Arc<Subject>,
     pub(crate) serial: u64,
+    pub(crate) purpose: Purpose,
+    pub(crate) subjects: SmallVec<[Arc<Subject>; 1]>,
 }
 
 impl Ticket {
     pub(crate) fn id(&self) -> (usize, u64) {
         (self.external.0, self.serial)
+    }
+
+    pub(crate) fn all_get(&self, response: Response) -> Responses {
+        smallvec::smallvec![response; self.subjects.len()]
     }
 }
 

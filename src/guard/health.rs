@@ -18,6 +18,10 @@ pub(crate) enum Lane {
     Letters,
 }
 
+impl Lane {
+    pub(super) const BOTH: [Self; 2] = [Self::Fresh, Self::Letters];
+}
+
 pub(super) struct Health {
     fresh: Breaker,
     letters: Breaker,
@@ -76,16 +80,12 @@ impl Health {
         self.ramp
     }
 
-    pub(super) fn letters_flow(&self) -> bool {
-        self.letters.is_closed()
+    pub(super) fn rests_until(&self) -> [Option<Instant>; 2] {
+        [&self.fresh, &self.letters].map(Breaker::rests_until)
     }
 
-    pub(super) fn letters_rest_until(&self) -> Option<Instant> {
-        self.letters.rests_until()
-    }
-
-    pub(super) fn is_closed(&self) -> bool {
-        self.fresh.is_closed()
+    pub(super) fn is_closed(&self, lane: Lane) -> bool {
+        [&self.fresh, &self.letters][lane as usize].is_closed()
     }
 
     pub(super) fn state(&self, now: Instant) -> BreakerState {

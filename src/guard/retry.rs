@@ -24,24 +24,14 @@ impl Retrier {
         self.attempts.add(false, now);
     }
 
-    /// The pause before the next attempt, or `None` if there is to be none.
-    pub(super) fn pause(
-        &mut self,
-        attempts: u32,
-        at_least: Duration,
-        time_left: Duration,
-        now: Instant,
-    ) -> Option<Duration> {
-        let pause = self.backoff(attempts).max(at_least);
-        (attempts <= self.policy.retries && pause < time_left && self.spend(now)).then_some(pause)
-    }
-
-    fn backoff(&mut self, attempts: u32) -> Duration {
+    /// The pause after so many failed attempts.
+    pub(super) fn backoff(&mut self, attempts: u32) -> Duration {
         let doubled = self.policy.backoff.saturating_mul(2u32.saturating_pow(attempts.saturating_sub(1)));
         doubled.min(LONGEST).mul_f64(1.0 + self.policy.jitter * (2.0 * self.random.f64() - 1.0))
     }
 
-    fn spend(&mut self, now: Instant) -> bool {
+    /// False if the budget has no retry left.
+    pub(super) fn spend(&mut self, now: Instant) -> bool {
         let recent = self.attempts.counts(now);
         let earned = self.policy.budget_ratio * (recent.all - recent.marked) as f64;
         let granted = f64::from(self.policy.budget_per_second) * BUDGET_WINDOW.as_secs_f64();
@@ -76,7 +66,6 @@ mod tests {
             let mut retrier = Retrier::new(policy, 1, now);
             for attempts in (0..200).chain([u32::MAX - 1, u32::MAX]) {
                 assert!(retrier.backoff(attempts) <= 2 * LONGEST);
-                assert_eq!(retrier.pause(attempts, Duration::MAX, LONGEST, now), None);
             }
         }
     }
@@ -86,7 +75,7 @@ mod tests {
         let now = Instant::now();
         let mut retrier = Retrier::new(RetryPolicy::default(), 1, now);
         (0..1000).for_each(|_| retrier.note_first_attempt(now));
-        let mut granted = |now| (0..1000).filter(|_| retrier.pause(1, Duration::ZERO, LONGEST, now).is_some()).count();
+        let mut granted = |now| (0..1000).filter(|_| retrier.spend(now)).count();
         assert_eq!(granted(now), 200 + 100);
         assert_eq!(granted(now + Duration::from_secs(9)), 0);
         assert_eq!(granted(now + Duration::from_secs(10)), 100);

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use super::{Inbox, Mail};
 use crate::engine::LEASE;
-use crate::guard::{Attempt, CallError, Response, Ticket};
+use crate::guard::{Attempt, CallError, Response, Responses, Ticket};
 
 /// With the time at which the engine allowed it.
 type Launch = (Attempt, Instant, AbortRegistration);
@@ -71,16 +71,16 @@ impl Drop for Caller {
 async fn run(
     Attempt { ticket, future }: Attempt,
     allowed: Instant,
-    respond: mpsc::UnboundedSender<(Ticket, Response)>,
+    respond: mpsc::UnboundedSender<(Ticket, Responses)>,
 ) {
     // It was frozen on its way here, and its partition may have another owner by now.
-    if allowed.elapsed() >= LEASE {
-        return drop(
-            respond.send((ticket, Response::Error(CallError::transient("the process stood still before the call")))),
-        );
-    }
-    let panicked = |_| Response::Error(CallError::permanent("the call panicked; standard error says where"));
-    _ = respond.send((ticket, AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)));
+    let responses = if allowed.elapsed() >= LEASE {
+        ticket.all_get(Response::Error(CallError::transient("the process stood still before the call")))
+    } else {
+        let panicked = |_| ticket.all_get(Response::Wasted("the call panicked; standard error says where".into()));
+        AssertUnwindSafe(future).catch_unwind().await.unwrap_or_else(panicked)
+    };
+    _ = respond.send((ticket, responses));
 }
 
 #[test]
@@ -89,11 +89,15 @@ fn an_attempt_that_was_frozen_on_its_way_is_not_begun() {
 
     let task = TaskId { stream: 0, partition: crate::Partition(0) };
     let subject = crate::guard::Subject { task, key: [1][..].into(), id: "e1".into() }.into();
-    let ticket = Ticket { external: ExternalId(0), subject, serial: 1 };
+    let ticket =
+        Ticket { external: ExternalId(0), serial: 1, purpose: crate::guard::Purpose::Call, subjects: [subject].into() };
     let (respond, mut responses) = mpsc::unbounded_channel();
     for allowed in [Instant::now(), Instant::now() - LEASE] {
-        let attempt = Attempt { ticket: ticket.clone(), future: Box::pin(async { Response::of(Ok(7u8)) }) };
+        let attempt = Attempt { ticket: ticket.clone(), future: Box::pin(async { [Response::of(Ok(7u8))].into() }) };
         futures_executor::block_on(run(attempt, allowed, respond.clone()));
     }
-    assert!(matches!([(); 2].map(|()| responses.try_recv().unwrap().1), [Response::Answer(_), Response::Error(_)]));
+    assert!(matches!(
+        [(); 2].map(|()| responses.try_recv().unwrap().1.remove(0)),
+        [Response::Answer(_), Response::Error(_)]
+    ));
 }

@@ -104,6 +104,10 @@ impl Driver {
             let before = now();
             if next_chores <= before.instant {
                 next_chores = before.instant + CHORES_INTERVAL;
+                // They may have been billed, and their guards see to it that they end.
+                if let Some(deadline) = self.deadline.as_mut().filter(|_| self.engine.has_calls_in_flight()) {
+                    *deadline = (before.instant + self.plan.time_after_calls()).max(*deadline);
+                }
                 if self.deadline.is_some_and(|deadline| deadline <= before.instant) {
                     return self.give_up();
                 }
@@ -148,7 +152,7 @@ impl Driver {
         let timeout = self.plan.config.shutdown_timeout;
         Err(self.close(Instant::now()).unwrap_or_else(|| {
             Error::Kafka(format!(
-                "the stop took longer than {timeout:?}, so Kafka or a call is not answering. What was not committed is done again at \
+                "the stop took longer than {timeout:?}, so Kafka is not answering. What was not committed is done again at \
                  the next start."
             ))
         }))
@@ -217,7 +221,7 @@ impl Driver {
 
     /// True if there may be more to do at once.
     fn work(&mut self, now: Now) -> Result<bool, Error> {
-        self.engine.refill_slots(now);
+        self.engine.refill_slots(now)?;
         self.carry_out_effects(now)?;
         self.engine.advance(now)?;
         self.carry_out_effects(now)?;

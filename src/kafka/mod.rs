@@ -55,11 +55,11 @@ pub(crate) use {
 
 use crate::engine::Event;
 use crate::error::Error;
-use crate::guard::{Response, Ticket};
+use crate::guard::{Responses, Ticket};
 
 enum Mail {
     Event(Event),
-    Responses(Vec<(Ticket, Response)>),
+    Responses(Vec<(Ticket, Responses)>),
     /// A partition's queue has records.
     Fetched,
     /// With the membership that holds from now on.

@@ -90,6 +90,10 @@ impl Supervisor {
         let clients = Clients::new(config, &dir.instance_id, self.tokens.clone())?;
         let rocks = Arc::new(Rocks::open(dir, Budget(config.memory).rocksdb(), Expired::Drop)?);
         tracing::info!(instance = clients.identity, state = %rocks.dir.path.display(), brokers = config.brokers, "starting");
+        tracing::info!(
+            "a graceful stop may take {:?}: allow more before a kill, as with terminationGracePeriodSeconds",
+            plan.longest_stop()
+        );
         let patience = Patience { cancel: self.starting.clone(), limit: Some(config.connect_timeout) };
         reach_a_broker(plan, &clients, &patience)?;
         let (facts, leases) = (topics::prepare(plan, &clients, &patience, Inputs::NotYetSeen)?, Leases::default());

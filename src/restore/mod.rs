@@ -17,7 +17,7 @@ pub(crate) use resume::refuse_a_large_backlog;
 pub(crate) use survey::{Survey, read_book};
 pub(crate) use sweep::Sweep;
 
-use crate::engine::{Budget, journal};
+use crate::engine::Budget;
 use crate::error::Error;
 use crate::ids::{Offset, Partition, TaskId, TopicId};
 use crate::orders::Erasures;
@@ -251,7 +251,7 @@ impl Job<'_> {
             is_interim: is_partial || checkpoint.orders.must_cut_journal,
             checkpoint,
             positions,
-            answers: Vec::new(),
+            journal: Default::default(),
             changes,
             rules,
             erasures: self.erasures[task.stream].clone(),
@@ -280,20 +280,28 @@ impl Job<'_> {
             let Some(topic) = self.plan.streams[task.stream].journal else { continue };
             let (id, extent) = (self.survey.facts[topic].id, self.survey.extent(topic, *task));
             let tail = Offset(extent.end.0 - JOURNAL_TAIL);
-            let known = checkpoint
-                .journal
-                .replace((id, extent.end))
-                .filter(|&(known, offset)| known == id && offset <= extent.end);
+            let known =
+                checkpoint.journal.filter(|&(known, _)| known == id && checkpoint.account.journal_end <= extent.end);
             let left = known.map_or(tail, |(_, offset)| offset).max(extent.start)..extent.end;
+            checkpoint.journal = Some((id, left.start));
+            if known.is_none() {
+                checkpoint.account.journal_end = left.start;
+            }
             spans.push(Span { place: (topic, task.partition), left, owner });
         }
         cluster.read(&mut spans, Until::AllAreRead, &mut |span, record| {
-            let Restored { answers, erasures, is_interim, .. } = &mut restored[span.owner];
+            let Restored { journal, checkpoint, .. } = &mut restored[span.owner];
+            journal.add(record, &mut checkpoint.account)
+        })?;
+        for span in spans {
+            let Restored { journal, checkpoint, erasures, is_interim, .. } = &mut restored[span.owner];
+            checkpoint.account.journal_end = span.left.end;
             // The sweep saw only the stores, and an answer's id may be a key that it erased.
             let erasing = erasures.as_ref().filter(|_| *is_interim);
             let is_erased = |key: &Key| erasing.is_some_and(|it| it.have_key(&it.digest_of(key)));
-            answers.extend(journal::answers_in(record)?.into_iter().filter(|(key, _)| !is_erased(key)));
-            Ok(())
-        })
+            journal.to_keep.retain(|(key, _)| !is_erased(key));
+            journal.intents.retain(|_, key| !key.as_ref().is_some_and(is_erased));
+        }
+        Ok(())
     }
 }

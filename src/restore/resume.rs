@@ -144,6 +144,7 @@ impl Situation<'_> {
             partitions: self.facts[stream.input].partitions,
             log_topics: Log::BOTH.map(|log| stream.log(log).map(|topic| self.facts[topic].id)),
             journal: None,
+            account: Default::default(),
             first_letter: letters,
             orders: Obedience {
                 topic: self.facts[stream.orders].id,

@@ -66,18 +66,22 @@ impl Sweep {
             Ok(())
         })?;
         // Whatever the room: once its claim is gone, nothing leads to an answer.
-        storage.scan(space, Kind::Answer, &mut |key, _| {
-            let id = erasures.digest_of(key);
-            if events.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
-                self.change(key.into(), Value::new());
-            }
-            Ok(Continue(()))
-        })?;
-        self.visit(storage, space, Kind::State, |sweep, key, _| {
-            if erasures.have_key(&erasures.digest_of(key)) {
-                sweep.change(key.into(), Value::new());
-            }
-            Ok(())
+        for kind in Kind::OF_CALLS {
+            storage.scan(space, kind, &mut |key, _| {
+                let id = erasures.digest_of(key);
+                if events.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
+                    self.change(key.into(), Value::new());
+                }
+                Ok(Continue(()))
+            })?;
+        }
+        [Kind::Recent, Kind::State].into_iter().try_for_each(|kind| {
+            self.visit(storage, space, kind, |sweep, key, _| {
+                if erasures.have_key(&erasures.digest_of(key)) {
+                    sweep.change(key.into(), Value::new());
+                }
+                Ok(())
+            })
         })
     }
 }

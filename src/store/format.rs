@@ -77,6 +77,14 @@ pub(crate) fn with_deadline(stored: &[u8], unix_ms: i64) -> Value {
     expiring
 }
 
+pub(crate) fn without_deadline(expiring: &[u8]) -> Value {
+    [VERSION].iter().chain(expiring.iter().skip(1 + size_of::<i64>())).copied().collect()
+}
+
+pub(crate) fn expiring_sooner(expiring: &[u8], by_ms: i64) -> Value {
+    with_deadline(&without_deadline(expiring), deadline(expiring).unwrap_or(0).saturating_sub(by_ms))
+}
+
 /// A value that says nothing but its deadline.
 pub(crate) fn marker(unix_ms: i64) -> Value {
     with_deadline(&[VERSION, 0], unix_ms)

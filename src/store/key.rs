@@ -23,13 +23,36 @@ pub(crate) enum Kind {
     Erased = 6,
     /// Of a dead letter that was republished to the input.
     Ticket = 7,
+    /// Of a call that may have been billed, by its id.
+    Doubt = 8,
+    /// A record key's last answer, for a fallback.
+    Recent = 9,
 }
 
 impl Kind {
+    /// What is stored under a call's id.
+    pub(crate) const OF_CALLS: [Self; 2] = [Self::Answer, Self::Doubt];
+
     pub(crate) fn of(key: &[u8]) -> Option<Self> {
-        let all =
-            [Self::Checkpoint, Self::Answer, Self::Claim, Self::State, Self::Positions, Self::Erased, Self::Ticket];
+        let all = [
+            Self::Checkpoint,
+            Self::Answer,
+            Self::Claim,
+            Self::State,
+            Self::Positions,
+            Self::Erased,
+            Self::Ticket,
+            Self::Doubt,
+            Self::Recent,
+        ];
         all.into_iter().find(|&kind| key.first() == Some(&(kind as u8)))
+    }
+
+    /// The key of this kind with the same name and id.
+    pub(crate) fn beside(self, key: &[u8]) -> Key {
+        let mut own = self.only_key();
+        own.extend_from_slice(key.get(1..).unwrap_or_default());
+        own
     }
 
     /// The key of a kind that has one entry a task.
@@ -42,7 +65,10 @@ impl Kind {
     }
 
     pub(crate) fn expires(key: &[u8]) -> bool {
-        matches!(Self::of(key), Some(Self::Answer | Self::Claim | Self::Erased | Self::Ticket))
+        matches!(
+            Self::of(key),
+            Some(Self::Answer | Self::Claim | Self::Erased | Self::Ticket | Self::Doubt | Self::Recent)
+        )
     }
 }
 

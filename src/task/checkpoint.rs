@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::guard::Account;
 use crate::ids::{Generation, Offset, Source};
 use crate::store::format;
 
@@ -22,13 +23,14 @@ pub(crate) struct Checkpoint {
     pub(crate) partitions: i32,
     /// Topic ids, indexed by log.
     pub(crate) log_topics: [Option<u128>; 2],
-    /// Every answer below this offset of the journal is in the ledger.
+    /// Below this offset of the journal, every answer is in the ledger, and every intent has ended or is a doubt there.
     pub(crate) journal: Option<(u128, Offset)>,
     /// Indexed by source.
     pub(crate) sources: [Mark; 2],
     /// Nothing is known of the dead letters below this: they came before the task began, or were skipped.
     pub(crate) first_letter: Offset,
     pub(crate) orders: Obedience,
+    pub(crate) account: Account,
 }
 
 /// How far an operator's orders have been carried out.
@@ -225,10 +227,16 @@ mod tests {
                 must_cut_journal: true,
                 key_print: Some(8),
             },
+            account: Account {
+                journal_end: Offset(8),
+                externals: vec![("x".into(), Default::default())],
+                cache_hits: 2,
+                duplicates: 3,
+            },
         };
         let golden =
             b"\x01\x09\x01\x01\x01\x04\x10\x00\x01\x06\x08\x01\x05\x00\x01\x06\x0e\x08\x28\x02\x0a\x02\x03\x01\
-              \x09\x02\x00\x02\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x01\x01\x08";
+              \x09\x02\x00\x02\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x01\x01\x08\x10\x01\x01x\0\0\0\0\0\0\0\0\0\x02\x03";
         assert_eq!(&*format::encode(&checkpoint).unwrap(), golden);
         assert_eq!(format::decode(golden), Ok(checkpoint));
     }

@@ -36,7 +36,9 @@ impl Workbench {
             let id = split_key(claim).unwrap_or_default().1;
             let deadline = unix_ms.saturating_add(self.retention_ms);
             self.cache.put(Erasures::mark_of(&erasures.secret.digest(id)), format::marker(deadline));
-            for answer in self.answer_stores.iter().map(|store| store.key(id)) {
+            for answer in
+                self.answer_stores.iter().flat_map(|store| Kind::OF_CALLS.map(|kind| kind.beside(&store.key(id))))
+            {
                 // A tombstone would name the id too.
                 if self.cache.get(&answer)?.is_some() {
                     self.cache.put(answer, Value::new());

@@ -13,6 +13,7 @@ pub(crate) enum Cause {
     Unwritable,
     TooLarge,
     Refused,
+    InDoubt,
     CallFailed,
     Timeout,
     Throttled,
@@ -21,7 +22,7 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    pub(crate) const ALL: [Self; 13] = {
+    pub(crate) const ALL: [Self; 14] = {
         use Cause::*;
         [
             Unreadable,
@@ -32,6 +33,7 @@ impl Cause {
             Unwritable,
             TooLarge,
             Refused,
+            InDoubt,
             CallFailed,
             Timeout,
             Throttled,
@@ -50,6 +52,7 @@ impl Cause {
             Self::Unwritable => "unwritable",
             Self::TooLarge => "too-large",
             Self::Refused => "refused",
+            Self::InDoubt => "in-doubt",
             Self::CallFailed => "call-failed",
             Self::Timeout => "timeout",
             Self::Throttled => "throttled",

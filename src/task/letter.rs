@@ -60,11 +60,21 @@ pub(crate) struct Trip {
     pub(crate) redrives: u32,
     /// It is a republished letter.
     pub(super) has_ticket: bool,
+    /// When its letter was written, if that was for a call in doubt. Only an operator redrives such a one.
+    pub(super) parked_in_doubt_at: Option<i64>,
 }
 
 impl Trip {
     pub(super) fn first(offset: Offset, generation: Generation) -> Self {
-        Self { source: Source::Input, offset, generation, attempts: 0, redrives: 0, has_ticket: false }
+        Self {
+            source: Source::Input,
+            offset,
+            generation,
+            attempts: 0,
+            redrives: 0,
+            has_ticket: false,
+            parked_in_doubt_at: None,
+        }
     }
 }
 
@@ -154,6 +164,7 @@ impl<'a> Sender<'a> {
                 source: Source::DeadLetters,
                 attempts: number(text(ATTEMPTS))?,
                 redrives: number(text(REDRIVES))?,
+                parked_in_doubt_at: record.timestamp.filter(|_| text(EXCEPTION) == Some(super::Cause::InDoubt.name())),
                 ..Trip::first(record.offset, Generation(number(text(GENERATION))?))
             };
             Some(Letter {

@@ -5,6 +5,7 @@ mod claims;
 mod erased;
 mod failure;
 mod letter;
+mod money;
 mod offsets;
 mod pass;
 mod redrive;
@@ -20,7 +21,7 @@ pub(crate) use checkpoint::{Checkpoint, Errand, Mark, Obedience, Stamp};
 pub(crate) use claims::Claim;
 pub(crate) use failure::{Cause, Failure};
 pub(crate) use letter::{GENERATION, Letter, ORIGIN, REPUBLISHED, Sender};
-pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, unstorable};
+pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, read_answer, unstorable};
 pub(crate) use redrive::Outstanding;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use seal::TaskBatch;
@@ -37,7 +38,7 @@ use crate::guard::{Lane, Question, Verdict};
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::{Erasures, Rules};
 use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
-use crate::store::{Cache, Key, Kind, Positions, Storage, Value};
+use crate::store::{Cache, Key, Kind, Positions, Storage, Value, journal};
 use crate::time::millis;
 use crate::topology::{Facts, Plan};
 
@@ -53,8 +54,7 @@ pub(crate) struct Restored {
     /// The checkpoint is not the committed one, and must be before any record is read.
     pub(crate) has_moved: bool,
     pub(crate) positions: Positions,
-    /// Paid for, and perhaps never committed.
-    pub(crate) answers: Vec<(Key, Value)>,
+    pub(crate) journal: journal::Reading,
     /// What orders delete from the stores, to be committed with the checkpoint.
     pub(crate) changes: Vec<(Key, Value)>,
     /// It reads nothing: after its first commit the orders need another restore.
@@ -68,9 +68,10 @@ pub(crate) struct Restored {
 pub(crate) struct Task {
     id: TaskId,
     plan: Arc<Plan>,
-    /// As last sealed, but for the journal offset and stream time, which move here.
+    /// As last sealed, but for the account and stream time, which move here.
     checkpoint: Checkpoint,
     positions: Positions,
+    journal_restored_to: Offset,
     /// Indexed by source.
     trackers: [Tracker; 2],
     rules: Rules,
@@ -100,10 +101,11 @@ impl Task {
         restored: Restored,
         unix_ms: i64,
     ) -> Result<Self, Error> {
-        let Restored { task: id, facts, mut checkpoint, has_moved, positions, answers, changes, .. } = restored;
+        let Restored { task: id, facts, mut checkpoint, has_moved, positions, journal, changes, .. } = restored;
         let mut task = Self {
             id,
             positions,
+            journal_restored_to: checkpoint.account.journal_end,
             trackers: checkpoint.moving_marks().map(|mark| Tracker::new(mark)),
             rules: restored.rules,
             outstanding: Outstanding::new(&checkpoint),
@@ -124,9 +126,8 @@ impl Task {
             plan,
         };
         changes.into_iter().for_each(|(key, value)| task.bench.cache.put(key, value));
-        for (key, answer) in answers {
-            task.keep_answer(key, answer, unix_ms)?;
-        }
+        journal.to_keep.into_iter().try_for_each(|(key, value)| task.keep(key, value, unix_ms))?;
+        journal.intents.values().flatten().try_for_each(|key| task.inherit_intent(key, unix_ms))?;
         Ok(task)
     }
 
@@ -201,8 +202,7 @@ impl Task {
         let progress = std::mem::replace(&mut self.spare, self.waitlist.spare());
         let slot = self.waitlist.insert(OwnedRecord::new(record), trip, progress);
         self.waitlist.line_up(slot);
-        self.collect_questions(slot);
-        Ok(())
+        self.collect_questions(slot, unix_ms)
     }
 
     pub(crate) fn next_letter_due(&self) -> Option<i64> {
@@ -232,41 +232,23 @@ impl Task {
         waiting.is_asleep = false;
         let entry = &self.plan.streams[self.id.stream].entry;
         self.bench.run(Some(entry), waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
-        self.collect_questions(slot);
+        self.collect_questions(slot, unix_ms)?;
         self.advance(slot, unix_ms)
     }
 
-    /// The first answer stays.
-    pub(crate) fn keep_answer(&mut self, key: Key, answer: Value, unix_ms: i64) -> Result<(), Error> {
-        if self.bench.cache.get_unexpired(&key, unix_ms)?.is_none() && !self.bench.is_erased(&key, unix_ms)? {
-            self.keep_first_answer(key, answer);
-        }
-        Ok(())
-    }
-
-    /// For an answer that a record still waits for, which the store therefore lacks.
-    pub(crate) fn keep_first_answer(&mut self, key: Key, answer: Value) {
-        self.bench.cache.put(key, answer);
-        self.has_changed = true;
-    }
-
-    /// Every answer that this instance journalled below `end` has been kept by now.
-    pub(crate) fn handle_journalled(&mut self, end: Offset) {
-        if let Some((_, offset)) = &mut self.checkpoint.journal {
-            *offset = end.max(*offset);
-            // A late answer may be for what is being erased, and must be below the cut.
-            self.has_changed |= self.is_interim;
-        }
-    }
-
     pub(crate) fn handle_verdict(&mut self, verdict: &Verdict, unix_ms: i64) -> Result<(), Error> {
-        for &slot in &verdict.waiters {
+        for (index, &slot) in verdict.waiters.iter().enumerate() {
             let waiting = self.waitlist.get_mut(slot);
             waiting.awaited_answers -= 1;
             self.awaited_answers -= 1;
             waiting.trip.attempts = waiting.trip.attempts.saturating_add(verdict.attempts);
-            if let Some(failure) = &verdict.failure {
-                waiting.progress.fail(failure.clone());
+            match verdict.failure.clone() {
+                Some(failure) if failure.cause.is_transient() => {
+                    waiting.progress.failed_calls.push((verdict.subject.key.clone(), failure));
+                }
+                Some(failure) => waiting.progress.fail(failure),
+                // It shared another's call.
+                None => waiting.progress.cache_hits += u32::from(index > 0),
             }
             self.advance(slot, unix_ms)?;
         }
@@ -280,7 +262,7 @@ impl Task {
             let waiting = self.waitlist.get_mut(slot);
             if waiting.awaited_answers == 0 && !waiting.progress.parked.is_empty() {
                 self.bench.run(None, waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
-                self.collect_questions(slot);
+                self.collect_questions(slot, unix_ms)?;
             }
             let waiting = self.waitlist.get_mut(slot);
             if waiting.awaited_answers > 0 || !waiting.has_turn || waiting.is_asleep {
@@ -309,12 +291,14 @@ impl Task {
         Ok(())
     }
 
-    fn collect_questions(&mut self, slot: Slot) {
+    fn collect_questions(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
         let waiting = self.waitlist.get_mut(slot);
+        self.bench.add_doubts(&self.plan, waiting.trip, unix_ms)?;
         let lane = if waiting.trip.source == Source::Input { Lane::Fresh } else { Lane::Letters };
         waiting.awaited_answers += self.bench.questions.len();
         self.awaited_answers += self.bench.questions.len();
         self.questions.extend(self.bench.questions.drain(..).map(|question| (question, slot, lane)));
+        Ok(())
     }
 
     pub(crate) fn poll_questions(&mut self) -> impl Iterator<Item = (Question, Slot, Lane)> {
@@ -331,6 +315,11 @@ impl Task {
 
     pub(crate) fn position(&self, source: Source) -> Offset {
         self.trackers[source as usize].position()
+    }
+
+    /// Of an ordered redrive.
+    pub(crate) fn unread_letters(&self) -> u64 {
+        self.checkpoint.orders.errand.as_ref().map_or(0, |errand| self.position(Source::DeadLetters).until(errand.end))
     }
 
     pub(crate) fn cache(&self) -> &Cache {

@@ -21,7 +21,7 @@ use crate::ids::TaskId;
 use crate::orders::Erasures;
 use crate::record::{Outbox, Outgoing, Record};
 use crate::store::format::{self, FormatError};
-use crate::store::{Cache, Key, Space, Storage, StoreName, Value};
+use crate::store::{Cache, Key, Kind, Space, Storage, StoreName, Value};
 use crate::time::millis;
 use crate::topology::{Facts, Plan};
 
@@ -66,7 +66,10 @@ pub(super) struct Progress {
     pub(super) claims: Vec<Key>,
     pub(super) skip: Option<Skip>,
     pub(super) failure: Option<Failure>,
+    /// Of calls, by their answer's key. The step that asked decides what follows.
+    pub(super) failed_calls: Vec<(Key, Failure)>,
     pub(super) cache_hits: u32,
+    pub(super) has_fallen_back: bool,
     fingerprint: u64,
     serial: u64,
 }
@@ -74,6 +77,8 @@ pub(super) struct Progress {
 impl Progress {
     fn undo(&mut self) {
         self.parked.clear();
+        self.failed_calls.clear();
+        self.has_fallen_back = false;
         self.outputs.clear();
         self.writes.clear();
     }
@@ -110,6 +115,7 @@ pub(super) struct Workbench {
     pub(super) erasures: Option<Arc<Erasures>>,
     pub(super) answer_stores: Vec<StoreName>,
     pub(super) retention_ms: i64,
+    max_ledger_bytes: usize,
     max_state_bytes: usize,
     scratch: Vec<u8>,
     passes: u64,
@@ -130,8 +136,9 @@ impl Workbench {
             claims: Claims::new(facts[stream.ledger].max_bytes),
             questions: Vec::new(),
             erasures,
-            answer_stores: stream.externals.iter().map(|id| plan.externals[id.0].store.clone()).collect(),
+            answer_stores: stream.externals.iter().map(|id| plan.externals[id.0].store(Kind::Answer)).collect(),
             retention_ms: millis(stream.retention),
+            max_ledger_bytes: facts[stream.ledger].max_bytes,
             max_state_bytes: stream.state.map_or(0, |topic| facts[topic].max_bytes),
             scratch: Vec::new(),
             passes: 0,
@@ -292,9 +299,31 @@ impl<'a> Pass<'a> {
         Ok(ruling == Ruling::Passes)
     }
 
-    pub(crate) fn answer<A: DeserializeOwned>(&mut self, store: &StoreName, key: &Key) -> Result<Option<A>, Error> {
-        let stored = self.bench.cache.get_unexpired(key, self.unix_ms)?;
-        stored.map(|stored| format::decode_expiring(&stored)).transpose().map_err(|error| misfit(store, &error))
+    pub(crate) fn stored(&mut self, key: &Key) -> Result<Option<Value>, Error> {
+        self.bench.cache.get_unexpired(key, self.unix_ms)
+    }
+
+    pub(crate) fn take_failure(&mut self, key: &Key) -> Option<Failure> {
+        let index = self.progress.failed_calls.iter().position(|(failed, _)| failed == key)?;
+        Some(self.progress.failed_calls.swap_remove(index).1)
+    }
+
+    /// Keeps a value that expires for the record's key, if it has one and the ledger takes it.
+    pub(crate) fn remember(&mut self, store: &StoreName, value: Value) {
+        let Some(key) = self.record.key.map(|key| store.key(key)) else { return };
+        let size = Outgoing { key: Some(&key), value: Some(&value), ..Outgoing::default() }.size();
+        if size <= self.bench.max_ledger_bytes && !format::has_expired(&value, self.unix_ms) {
+            self.progress.writes.push((key, value));
+        }
+    }
+
+    pub(crate) fn recall<A: DeserializeOwned>(&mut self, store: &StoreName) -> Result<Option<A>, Error> {
+        let stored = self.record.key.map(|key| self.stored(&store.key(key))).transpose()?.flatten();
+        stored.map(|stored| read_answer(store, &stored)).transpose()
+    }
+
+    pub(crate) fn count_fallback(&mut self) {
+        self.progress.has_fallen_back = true;
     }
 
     pub(crate) fn count_cache_hit(&mut self) {
@@ -321,7 +350,7 @@ impl<'a> Pass<'a> {
         let mut state = state.map_err(|error| misfit(store, &error))?;
         let result = update(&mut state);
         let after = state.as_ref().map(format::encode_checked).transpose();
-        let after = after.map_err(|error| unstorable(store, &error))?.unwrap_or_default();
+        let after = after.map_err(|error| unstorable(store.as_str(), &error))?.unwrap_or_default();
         if after != before {
             let size = Outgoing { key: Some(&key), value: Some(&after), ..Outgoing::default() }.size();
             super::settle::require_fit("its state", size, self.bench.max_state_bytes)?;
@@ -343,6 +372,16 @@ impl<'a> Pass<'a> {
     }
 }
 
+pub(crate) fn read_answer<A: DeserializeOwned>(store: &StoreName, stored: &[u8]) -> Result<A, Error> {
+    format::decode_expiring(stored).map_err(|error| {
+        Error::Unsafe(format!(
+            "an answer stored under {:?} cannot be read: {error}. Run the program that wrote it, or raise the version in \
+             its guard, which buys every answer again.",
+            store.as_str()
+        ))
+    })
+}
+
 fn misfit(store: &StoreName, error: &FormatError) -> Error {
     Error::Unsafe(format!(
         "a value stored under {:?} cannot be read: {error}. Run the program that wrote it, or choose a new name \
@@ -351,6 +390,6 @@ fn misfit(store: &StoreName, error: &FormatError) -> Error {
     ))
 }
 
-pub(crate) fn unstorable(store: &StoreName, error: &FormatError) -> Error {
-    Error::Config(format!("a value for {:?} cannot be stored: {error}. Use a plain struct or enum.", store.as_str()))
+pub(crate) fn unstorable(name: &str, error: &FormatError) -> Error {
+    Error::Config(format!("a value for {name:?} cannot be stored: {error}. Use a plain struct or enum."))
 }

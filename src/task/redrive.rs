@@ -65,7 +65,11 @@ impl Task {
             self.replayed_letters.insert((letter.origin, letter.record.offset));
             return Ok(());
         }
-        if matches!(ruling, Some((_, Way::Republish))) && self.republish(&letter, unix_ms)? {
+        // A ticket does not say that a doubt was accepted.
+        if matches!(ruling, Some((_, Way::Republish)))
+            && letter.trip.parked_in_doubt_at.is_none()
+            && self.republish(&letter, unix_ms)?
+        {
             return Ok(());
         }
         let written = letter.record.timestamp.map_or(unix_ms, |written| written.min(unix_ms));

@@ -1,6 +1,6 @@
 //! Closes a task's share of a batch, and learns what became of it.
 
-use super::{Failure, Stamp, Task};
+use super::{Checkpoint, Failure, Stamp, Task};
 use crate::ids::{Offset, Source, TaskId};
 use crate::record::{Outbox, Outgoing};
 use crate::store::{Kind, Log, Snapshot, format};
@@ -35,7 +35,14 @@ impl Task {
         self.filling.outputs.memory() + self.bench.cache.unlogged_bytes()
     }
 
-    pub(crate) fn seal(&mut self, unix_ms: i64) -> TaskBatch {
+    /// The journal must be read from `oldest_intent`, if there is one.
+    pub(crate) fn seal(&mut self, oldest_intent: Option<Offset>, unix_ms: i64) -> TaskBatch {
+        let Checkpoint { journal, account, .. } = &mut self.checkpoint;
+        if let Some((_, offset)) = journal {
+            *offset = oldest_intent.unwrap_or(Offset::MAX).min(account.journal_end).max(*offset);
+        }
+        account.cache_hits += self.filling.tally.cache_hits;
+        account.duplicates += self.filling.tally.duplicates;
         self.has_changed = false;
         self.checkpoint.sequence += 1;
         let offset = self.trackers[Source::Input as usize].first_unfinished();

@@ -134,6 +134,7 @@ impl Filling {
         outputs().try_for_each(|output| require_fit("an output", output.size(), topic.max_bytes))?;
         outputs().for_each(|output| self.outputs.push(output));
         self.tally.written += 1;
+        self.tally.fallbacks += u64::from(progress.has_fallen_back);
         Ok(())
     }
 

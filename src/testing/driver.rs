@@ -15,6 +15,7 @@ use crate::engine::Engine;
 use crate::ids::{Offset, Partition, TopicId};
 use crate::record::Outgoing;
 use crate::restore::GroupOffset;
+use crate::time::Now;
 use crate::topology::{Plan, StreamPlan};
 use crate::{Config, Error, Status, Topology};
 
@@ -111,6 +112,21 @@ impl TestDriver {
         self.world.fate.otherwise = Some(Box::new(rule));
     }
 
+    /// Replies to every look-up, with an answer, an error or [`Reply::not_found`].
+    pub fn reply_to_look_ups(&mut self, rule: impl FnMut(&str) -> Reply + 'static) {
+        self.world.fate.look_up = Some(Box::new(rule));
+    }
+
+    /// How often `id` was looked up, over all restarts.
+    pub fn look_ups(&self, id: &str) -> usize {
+        self.world.fate.look_ups.get(id).copied().unwrap_or(0)
+    }
+
+    /// The ids in each request so far. A batch has several, and ends with the slowest of their replies.
+    pub fn requests(&self) -> &[Vec<String>] {
+        &self.world.fate.requests
+    }
+
     /// How many attempts were made for `id`, over all restarts.
     pub fn calls(&self, id: &str) -> usize {
         self.world.fate.calls.get(id).copied().unwrap_or(0)
@@ -122,7 +138,7 @@ impl TestDriver {
     }
 
     /// Runs until all input is read, every call has ended and all is committed. It does not wait
-    /// for dead letters to fall due.
+    /// for dead letters to fall due, nor for records that a pause, a cap or an outage holds.
     pub fn run_until_idle(&mut self) {
         expect(self.try_run_until_idle());
     }
@@ -136,12 +152,12 @@ impl TestDriver {
     }
 
     /// Starts the instance if need be. An error ends it, as it would a real one.
-    fn run(&mut self, limit: Duration, is_done: impl Fn(&Engine) -> bool) -> Result<(), Error> {
+    fn run(&mut self, limit: Duration, is_done: impl Fn(&Engine, Now) -> bool) -> Result<(), Error> {
         if self.world.processes.is_empty() {
             self.world.start(self.disk.clone());
         }
         self.world.run(limit, |world| {
-            !world.failures.is_empty() || world.processes.values().all(|process| is_done(&process.engine))
+            !world.failures.is_empty() || world.processes.values().all(|process| is_done(&process.engine, world.now()))
         });
         let Some((_, error)) = self.world.failures.drain(..).next() else { return Ok(()) };
         self.crash();
@@ -150,7 +166,7 @@ impl TestDriver {
 
     /// Lets exactly this much virtual time pass.
     pub fn advance(&mut self, time: Duration) {
-        expect(self.run(self.world.elapsed + time, |_| false));
+        expect(self.run(self.world.elapsed + time, |_, _| false));
     }
 
     /// The virtual time since the driver was made.
@@ -173,8 +189,16 @@ impl TestDriver {
     pub fn stop(&mut self) {
         if let Some(&pid) = self.world.processes.keys().next() {
             self.world.stop(pid);
-            expect(self.run(Duration::MAX, |_| false));
+            expect(self.run(Duration::MAX, |_, _| false));
         }
+    }
+
+    /// Stops the instance gracefully, and has the next run start another version of the program, with the same topics.
+    pub fn upgrade(&mut self, topology: Topology) {
+        self.stop();
+        let plan = expect(Plan::new(topology, self.world.plan.config.clone()));
+        assert_eq!(plan.topics, self.world.plan.topics, "an upgrade in a test must keep the topics");
+        self.world.plan = Arc::new(plan);
     }
 
     /// Aborts the next transaction that holds any work.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Reply;
 use super::world::{Pid, World};
 use crate::engine::Batch;
-use crate::guard::Subject;
+use crate::guard::{Subject, Ticket};
 use crate::ids::TaskId;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,8 +49,8 @@ pub(super) enum Chance {
 #[derive(Clone, Copy)]
 #[cfg_attr(not(test), expect(dead_code))]
 pub(super) enum Sight<'a> {
-    Called(&'a Subject),
-    CallCancelled(&'a Subject),
+    Called(&'a Ticket),
+    CallCancelled(&'a Ticket),
     CallFailed(&'a Subject),
     Journalled,
     Committed(&'a Batch),
@@ -63,6 +63,8 @@ pub(super) trait Fate: Sized + 'static {
     fn delay(&mut self, hop: Hop) -> Duration;
 
     fn reply_to(&mut self, id: &str) -> Reply;
+
+    fn reply_to_look_up(&mut self, id: &str) -> Reply;
 
     fn commit_fault(&mut self, batch: &Batch) -> Option<CommitFault>;
 

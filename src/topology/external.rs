@@ -1,94 +1,104 @@
-//! A service outside Kafka, and the step that calls it.
+//! A service outside Kafka: the user's functions, with their types erased for the guard.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::smallvec;
 
-use crate::guard::{AnswerFuture, CallContext, CallError, Guard, Question, Response, Subject};
-use crate::ids::ExternalId;
-use crate::store::{Kind, StoreName, format};
-use crate::task::{Flow, Pass, Step};
+use crate::guard::{AttemptFn, Batching, CallContext, CallError, Guard, Items, Response, Service};
+use crate::store::format;
 
 /// A service that turns a `Request` into an `Answer`, made by
 /// [`Topology::external`](crate::Topology::external).
 pub struct External<Request, Answer> {
     pub(super) service: Arc<Service>,
-    attempt: AttemptFn<Request>,
-    answer: PhantomData<fn() -> Answer>,
+    types: PhantomData<fn(Request) -> Answer>,
 }
 
-type AttemptFn<Request> = Arc<dyn Fn(Request, CallContext) -> AnswerFuture + Send + Sync>;
-
-pub(crate) struct Service {
-    pub(crate) store: StoreName,
-    pub(crate) guard: Guard,
-    /// Reads a stored answer for an operator.
-    pub(crate) show: fn(&[u8]) -> Option<serde_json::Value>,
+/// A call step gives its service nothing but that service's `Request`.
+fn own<Request: Clone + 'static>(
+    (request, context): (&(dyn Any + Send), CallContext),
+) -> Option<(Request, CallContext)> {
+    Some((request.downcast_ref::<Request>()?.clone(), context))
 }
 
-impl<Request: Send + 'static, Answer: Serialize + DeserializeOwned> External<Request, Answer> {
-    pub(super) fn new<Call, Attempt>(name: &str, guard: Guard, call: Call) -> Self
+fn for_one_item<Request, Call, Attempt>(call: Call, respond: fn(Attempt::Output) -> Response) -> AttemptFn
+where
+    Request: Clone + Send + 'static,
+    Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
+    Attempt: Future<Output: 'static> + Send,
+{
+    let call = Arc::new(call);
+    Arc::new(move |mut items: Items<'_>| {
+        let (call, item) = (call.clone(), items.pop().and_then(own));
+        Box::pin(async move {
+            let Some((request, context)) = item else { return smallvec![] };
+            // A call's future is often large. Boxed apart, it is made and freed where it runs.
+            let attempt = Box::pin(call(request, context));
+            smallvec![respond(attempt.await)]
+        })
+    })
+}
+
+impl<Request: Clone + Send + 'static, Answer: Serialize + DeserializeOwned + 'static> External<Request, Answer> {
+    fn new(name: &str, guard: Guard, batching: Batching, call: AttemptFn) -> Self {
+        let show = |stored: &[u8]| serde_json::to_value(format::decode_expiring::<Answer>(stored).ok()?).ok();
+        let service = Service { name: name.to_owned(), guard, batching, call, look_up: None, weigh: None, show };
+        Self { service: Arc::new(service), types: PhantomData }
+    }
+
+    pub(super) fn single<Call, Attempt>(name: &str, guard: Guard, call: Call) -> Self
     where
         Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
         Attempt: Future<Output = Result<Answer, CallError>> + Send,
     {
+        Self::new(name, guard, Batching::NONE, for_one_item(call, Response::of))
+    }
+
+    pub(super) fn batched<Call, Attempt>(name: &str, guard: Guard, batching: Batching, call: Call) -> Self
+    where
+        Call: Fn(Vec<(Request, CallContext)>) -> Attempt + Send + Sync + 'static,
+        Attempt: Future<Output = Result<Vec<Result<Answer, CallError>>, CallError>> + Send,
+    {
         let call = Arc::new(call);
-        let show = |stored: &[u8]| serde_json::to_value(format::decode_expiring::<Answer>(stored).ok()?).ok();
-        Self {
-            service: Arc::new(Service { store: StoreName::new(Kind::Answer, name), guard, show }),
-            attempt: Arc::new(move |request, context| {
-                let call = call.clone();
-                // A call's future is often large. Boxed apart, it is made and freed where it runs.
-                Box::pin(async move {
-                    let attempt = Box::pin(call(request, context));
-                    Response::of(attempt.await)
-                })
-            }),
-            answer: PhantomData,
-        }
+        let attempt: AttemptFn = Arc::new(move |items: Items<'_>| {
+            let (call, count, items) = (call.clone(), items.len(), items.into_iter().filter_map(own).collect());
+            Box::pin(async move { Response::of_batch(call(items).await, count) })
+        });
+        Self::new(name, guard, batching, attempt)
+    }
+
+    /// Says how to ask the provider for the answer to an earlier call, as [`InDoubt::LookUp`](crate::InDoubt::LookUp)
+    /// needs. `None` means that it has no such call, and so has billed none. It must cost nothing.
+    #[must_use]
+    pub fn look_up_with<LookUp, Attempt>(mut self, look_up: LookUp) -> Self
+    where
+        LookUp: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
+        Attempt: Future<Output = Result<Option<Answer>, CallError>> + Send,
+    {
+        let respond = |found: Result<Option<Answer>, _>| found.transpose().map_or(Response::NotFound, Response::of);
+        Arc::make_mut(&mut self.service).look_up = Some(for_one_item(look_up, respond));
+        self
+    }
+
+    /// Says what each answer has cost, such as its tokens. The guard's `price` then stands only for calls in doubt, and
+    /// for a weight that is negative or not a number.
+    #[must_use]
+    pub fn weighed_by(mut self, weigh: impl Fn(&Answer) -> f64 + Send + Sync + 'static) -> Self {
+        let weigh = move |answer: &[u8]| {
+            let answer = format::decode(answer).ok()?;
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| weigh(&answer))).ok()
+        };
+        Arc::make_mut(&mut self.service).weigh = Some(Arc::new(weigh));
+        self
     }
 }
 
 impl<Request, Answer> std::fmt::Debug for External<Request, Answer> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("External").field(&self.service.store.as_str()).finish()
-    }
-}
-
-pub(super) struct CallStep<V, Answer> {
-    id: ExternalId,
-    service: Arc<Service>,
-    attempt: AttemptFn<V>,
-    next: Step<(V, Answer)>,
-}
-
-impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, Answer> {
-    pub(super) fn before(
-        id: ExternalId,
-        external: &External<V, Answer>,
-    ) -> impl FnOnce(Step<(V, Answer)>) -> Arc<Self> + use<V, Answer> {
-        let (service, attempt) = (external.service.clone(), external.attempt.clone());
-        move |next| Arc::new(Self { id, service, attempt, next })
-    }
-
-    pub(super) fn run(self: &Arc<Self>, pass: &mut Pass<'_>, value: V, id: String) -> Flow {
-        let Some(key) = pass.key_for_id(&self.service.store, &id)? else { return Ok(()) };
-        if let Some(answer) = pass.answer(&self.service.store, &key)? {
-            pass.count_cache_hit();
-            return (self.next)(pass, (value, answer));
-        }
-        let subject = Arc::new(Subject { task: pass.task(), key, id });
-        let (attempt, request) = (self.attempt.clone(), value.clone());
-        let request = Box::new(move |context| attempt(request.clone(), context));
-        pass.ask(Question { external: self.id, subject: subject.clone(), request });
-
-        let step = self.clone();
-        pass.park(move |pass| match pass.answer(&step.service.store, &subject.key)? {
-            Some(answer) => (step.next)(pass, (value, answer)),
-            // It expired while the record waited for another call.
-            None => step.run(pass, value, subject.id.clone()),
-        })
+        f.debug_tuple("External").field(&self.service.name).finish()
     }
 }

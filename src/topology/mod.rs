@@ -1,5 +1,6 @@
 //! What a program describes: streams, their steps, and the services they call.
 
+mod call;
 mod external;
 mod plan;
 mod stream;
@@ -7,19 +8,20 @@ mod stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use call::Sourced;
 pub use external::External;
 pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts, require_name};
 pub use stream::Stream;
 
 use crate::codec::Decode;
-use crate::guard::{CallContext, CallError, Guard};
+use crate::guard::{Batching, CallContext, CallError, Guard, Service};
 
 /// The streams of an application. Run it on Kafka with `start`, or without a broker in a
 /// [`TestDriver`](crate::testing::TestDriver).
 #[derive(Default)]
 pub struct Topology {
     streams: Vec<stream::Finished>,
-    externals: Vec<std::sync::Arc<external::Service>>,
+    externals: Vec<std::sync::Arc<Service>>,
 }
 
 impl Topology {
@@ -39,12 +41,33 @@ impl Topology {
         call: Call,
     ) -> External<Request, Answer>
     where
-        Request: Send + 'static,
-        Answer: Serialize + DeserializeOwned,
+        Request: Clone + Send + 'static,
+        Answer: Serialize + DeserializeOwned + 'static,
         Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
         Attempt: Future<Output = Result<Answer, CallError>> + Send,
     {
-        External::new(name, guard, call)
+        External::single(name, guard, call)
+    }
+
+    /// Declares a service that takes several items in one request.
+    ///
+    /// `call` gives one result for each item, in their order, or an error for all. Each item is stored, retried and
+    /// dead-lettered by itself, and if a whole batch is refused as permanent, each is sent again alone. The guard's
+    /// slots, rate and breaker count requests, and its price and caps items.
+    pub fn batch_external<Request, Answer, Call, Attempt>(
+        &self,
+        name: &str,
+        guard: Guard,
+        batching: Batching,
+        call: Call,
+    ) -> External<Request, Answer>
+    where
+        Request: Clone + Send + 'static,
+        Answer: Serialize + DeserializeOwned + 'static,
+        Call: Fn(Vec<(Request, CallContext)>) -> Attempt + Send + Sync + 'static,
+        Attempt: Future<Output = Result<Vec<Result<Answer, CallError>>, CallError>> + Send,
+    {
+        External::batched(name, guard, batching, call)
     }
 
     /// Begins a stream of the committed records of `topic`, which must exist.

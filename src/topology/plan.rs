@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Topology;
-use super::external::Service;
 use super::stream::Finished;
 use crate::config::Config;
 use crate::error::{Error, require};
+use crate::guard::Service;
 use crate::ids::{ExternalId, Source, TopicId};
 use crate::store::Log;
 use crate::task::Entry;
@@ -91,10 +91,9 @@ impl Plan {
         require(!topology.streams.is_empty(), || {
             "the topology has no stream; end one with `.to(topic, codec)`".into()
         })?;
-        for service in &topology.externals {
-            service.guard.validate(service.store.as_str(), config.threads)?;
-        }
-        require_distinct("external", topology.externals.iter().map(|service| service.store.as_str()))?;
+        require(topology.externals.len() < 256, || "a topology may have at most 255 externals".into())?;
+        topology.externals.iter().try_for_each(|service| service.validate(config.threads))?;
+        require_distinct("external", topology.externals.iter().map(|service| service.name.as_str()))?;
         require_distinct("input topic", topology.streams.iter().map(|stream| stream.outline.input.as_str()))?;
 
         let mut plan = Self { config, streams: Vec::new(), externals: topology.externals, topics: Vec::new() };
@@ -151,6 +150,16 @@ impl Plan {
 
     pub(crate) fn find(&self, name: &str) -> Option<TopicId> {
         self.topics.iter().position(|known| known == name).map(TopicId)
+    }
+
+    /// What a stop still has once its last call has ended.
+    pub(crate) fn time_after_calls(&self) -> Duration {
+        self.config.shutdown_timeout.min(Duration::from_secs(5))
+    }
+
+    pub(crate) fn longest_stop(&self) -> Duration {
+        let drains = self.externals.iter().map(|it| it.guard.timeout.min(it.guard.drain) + self.time_after_calls());
+        drains.fold(self.config.shutdown_timeout, Duration::max)
     }
 
     /// An operator's command, as it is typed.

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Topology;
-use super::external::{CallStep, External};
+use super::call::{CallStep, Sourced};
+use super::external::External;
 use crate::codec::{Decode, Encode};
 use crate::ids::ExternalId;
 use crate::record::Record;
@@ -198,20 +199,42 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         Answer: DeserializeOwned + 'static,
         Id: Into<String>,
     {
+        let (index, service) = (self.enlist(external), external.service.clone());
+        self.link(move |next| CallStep::new(index, &service, |answer| answer, next).into_step(id))
+    }
+
+    /// Like [`call`](Self::call), with a stand-in where the record would become a transient dead letter.
+    ///
+    /// `fallback` gets the last answer that the record's key had, if that was bought within `recent`. Where it gives
+    /// `None`, the record is dead-lettered after all.
+    pub fn call_or_else<Answer, Id>(
+        mut self,
+        external: &External<V, Answer>,
+        id: impl Fn(&V) -> Id + Send + Sync + 'static,
+        recent: Duration,
+        fallback: impl Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync + 'static,
+    ) -> Stream<'t, (V, Sourced<Answer>)>
+    where
+        V: Clone,
+        Answer: DeserializeOwned + 'static,
+        Id: Into<String>,
+    {
+        let (index, service) = (self.enlist(external), external.service.clone());
+        self.link(move |next| {
+            CallStep::new(index, &service, Sourced::Provider, next)
+                .or_else(&service, recent, Box::new(fallback))
+                .into_step(id)
+        })
+    }
+
+    fn enlist<Answer>(&mut self, external: &External<V, Answer>) -> ExternalId {
         let known = &mut self.topology.externals;
         let index = known.iter().position(|service| Arc::ptr_eq(service, &external.service)).unwrap_or_else(|| {
             known.push(external.service.clone());
             known.len() - 1
         });
         self.outline.externals.push(ExternalId(index));
-        let step_before = CallStep::before(ExternalId(index), external);
-        self.link(|next| {
-            let step = step_before(next);
-            Arc::new(move |pass, value| {
-                let id = id(&value).into();
-                step.run(pass, value, id)
-            })
-        })
+        ExternalId(index)
     }
 
     /// Ends the stream: writes each value to `topic`, with its record's key, timestamp and trace

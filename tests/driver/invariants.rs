@@ -279,6 +279,6 @@ fn nothing_silent_an_answer_that_cannot_be_read_is_not_bought_again() {
     let mut job = job();
     job.answer("e1", "not a number".to_owned());
     job.send("a", "e1");
-    assert!(refusal(&mut job).starts_with("a value stored under \"risk\" cannot be read"));
+    assert!(refusal(&mut job).contains("or raise the version in its guard"));
     assert_eq!(job.dead_letters(), []);
 }

@@ -24,6 +24,7 @@ pub(crate) fn id_of(value: &str) -> String {
 pub(crate) fn external(topology: &Topology, name: &str, guard: Guard) -> External<String, u8> {
     topology
         .external(name, guard, |_, _: CallContext| async { Err(CallError::permanent("the driver never runs this")) })
+        .look_up_with(|_, _| std::future::pending())
 }
 
 /// Writes `id=score` for each event.

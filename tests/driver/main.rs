@@ -1,11 +1,15 @@
 //! The core through the public test driver: no broker, virtual time.
 
+mod batches;
+mod doubts;
 mod erasure;
 mod guard;
 mod invariants;
 mod jobs;
 mod orders;
+mod outages;
 mod random;
 mod redrive;
 mod replay;
+mod spending;
 mod steps;

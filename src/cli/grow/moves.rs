@@ -111,14 +111,19 @@ impl Moves<'_> {
             }
             copy(to, key, value, &mut counts.claims)
         })?;
-        self.scan(Kind::Answer, |from, key, value| {
-            match self.unexpired(from, &claims.key(split_key(key).unwrap_or_default().1))? {
-                Some(claim) => home(&claim)?
-                    .filter(|&to| to != from)
-                    .map_or(Ok(()), |to| copy(to, key, value, &mut counts.answers)),
-                // Nothing tells which keys ask for it.
-                None => self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.answers)),
-            }
+        Kind::OF_CALLS.into_iter().try_for_each(|kind| {
+            self.scan(kind, |from, key, value| {
+                match self.unexpired(from, &claims.key(split_key(key).unwrap_or_default().1))? {
+                    Some(claim) => home(&claim)?
+                        .filter(|&to| to != from)
+                        .map_or(Ok(()), |to| copy(to, key, value, &mut counts.answers)),
+                    // Nothing tells which keys ask for it.
+                    None => self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.answers)),
+                }
+            })
+        })?;
+        self.scan(Kind::Recent, |_, key, value| {
+            copy(partition_of(split_key(key).unwrap_or_default().1, self.to), key, value, &mut counts.answers)
         })?;
         self.scan(Kind::Erased, |from, key, value| {
             self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.erasure_marks))

@@ -2,7 +2,7 @@
 //! and is handled after.
 
 use super::*;
-use crate::guard::RetryPolicy;
+use crate::guard::{Batching, CallError, Response, RetryPolicy};
 use crate::ids::Partition;
 
 const BACKOFF: Duration = Duration::from_secs(1);
@@ -26,22 +26,48 @@ fn actions(dispatcher: &mut Dispatcher) -> (Vec<&'static str>, Option<Ticket>) {
 /// A question whose first attempt has just timed out.
 fn timed_out() -> (Dispatcher, Ticket, Instant) {
     let retry = RetryPolicy { backoff: BACKOFF, jitter: 0.0, ..RetryPolicy::default() };
-    let (guard, now, external) = (Guard { retry, ..Guard::default() }, Instant::now(), ExternalId(0));
-    let mut dispatcher = Dispatcher::new(external, "risk", guard, 1, now);
-    let subject =
-        Arc::new(Subject { task: TaskId { stream: 0, partition: Partition(0) }, key: [1][..].into(), id: "e1".into() });
-    let request: Request = Box::new(|_| Box::pin(std::future::pending()));
-    dispatcher.ask(Question { external, subject, request }, Slot::default(), Lane::Fresh);
-    advance(&mut dispatcher, true, now);
+    let (guard, now) = (Guard { retry, ..Guard::default() }, Instant::now());
+    let mut dispatcher = dispatcher(guard, now);
+    ask(&mut dispatcher, 1, now);
+    serve(&mut dispatcher, true, now);
     let ticket = actions(&mut dispatcher).1.unwrap();
-    advance(&mut dispatcher, true, now + guard.timeout);
+    serve(&mut dispatcher, true, now + guard.timeout);
     assert_eq!(actions(&mut dispatcher).0, ["cancel"]);
     (dispatcher, ticket, now + guard.timeout)
 }
 
-fn advance(dispatcher: &mut Dispatcher, may_call: bool, now: Instant) {
-    dispatcher.fire_timers(now);
-    dispatcher.serve_queues(may_call, now);
+pub(super) fn dispatcher(guard: Guard, now: Instant) -> Dispatcher {
+    let call: crate::guard::AttemptFn = Arc::new(|_| Box::pin(std::future::pending()));
+    let service = Service {
+        name: "risk".into(),
+        guard,
+        batching: Batching::NONE,
+        call,
+        look_up: None,
+        weigh: None,
+        show: |_| None,
+    };
+    Dispatcher::new(ExternalId(0), service.into(), 1, 1, now)
+}
+
+pub(super) fn ask(dispatcher: &mut Dispatcher, id: u64, now: Instant) {
+    let task = TaskId { stream: 0, partition: Partition(0) };
+    let subject = Arc::new(Subject { task, key: id.to_be_bytes()[..].into(), id: String::new() });
+    let question = Question { external: ExternalId(0), subject, request: Box::new(()), doubt: None };
+    dispatcher.ask(question, Slot::default(), Lane::Fresh, at(now));
+}
+
+fn at(instant: Instant) -> Now {
+    Now { instant, unix_ms: 0 }
+}
+
+pub(super) fn serve(dispatcher: &mut Dispatcher, is_sure: bool, now: Instant) {
+    dispatcher.fire_timers(at(now));
+    dispatcher.serve(Terms { is_sure, journal_has_room: true, share: 1.0, ..Terms::default() }, now);
+}
+
+fn respond(dispatcher: &mut Dispatcher, ticket: &Ticket, result: Result<u8, CallError>, now: Instant) {
+    dispatcher.handle_responses(ticket, [Response::of(result)].into(), at(now));
 }
 
 #[test]
@@ -50,26 +76,32 @@ fn a_late_answer_is_the_one_outcome_wherever_the_retry_has_got_to() {
     for (elapsed, may_start, expected) in [
         (Duration::ZERO, true, &["answered"][..]),
         (BACKOFF, false, &["answered"]),
-        (BACKOFF, true, &["start", "cancel", "answered"]),
+        (BACKOFF, true, &["start", "answered"]),
     ] {
         let (mut dispatcher, ticket, now) = timed_out();
-        advance(&mut dispatcher, may_start, now + elapsed);
-        assert!(dispatcher.handle_answer(&ticket, now + elapsed));
+        serve(&mut dispatcher, may_start, now + elapsed);
+        respond(&mut dispatcher, &ticket, Ok(7), now + elapsed);
         let (done, retry) = actions(&mut dispatcher);
         assert_eq!(done, expected);
 
-        assert!(retry.is_none_or(|retry| !dispatcher.handle_answer(&retry, now + elapsed)));
-        advance(&mut dispatcher, true, now + Duration::from_secs(3600));
+        retry.iter().for_each(|retry| respond(&mut dispatcher, retry, Ok(8), now + elapsed));
+        let mut bill = Bill::default();
+        std::iter::from_fn(|| dispatcher.poll_note()).for_each(|note| bill.add(note.bill));
+        assert_eq!(
+            (bill.paid, bill.repeated, bill.in_doubt),
+            (1 + u64::from(retry.is_some()), retry.is_some().into(), 0)
+        );
+        serve(&mut dispatcher, true, now + Duration::from_secs(3600));
         assert_eq!((actions(&mut dispatcher).0.len(), dispatcher.calls_in_flight()), (0, 0));
-        assert!(dispatcher.is_idle() && dispatcher.has_room_for_a_letter(now));
+        assert!(dispatcher.is_idle(now) && dispatcher.room_for_letters(now) > 0);
     }
 }
 
 #[test]
 fn a_late_error_does_not_pass_for_the_retrys() {
     let (mut dispatcher, ticket, now) = timed_out();
-    advance(&mut dispatcher, true, now + BACKOFF);
-    dispatcher.handle_error(&ticket, CallError::permanent("400"), now + BACKOFF);
+    serve(&mut dispatcher, true, now + BACKOFF);
+    respond(&mut dispatcher, &ticket, Err(CallError::permanent("400")), now + BACKOFF);
     assert_eq!((actions(&mut dispatcher).0, dispatcher.calls_in_flight()), (vec!["start"], 1));
 }
 
@@ -77,10 +109,10 @@ fn a_late_error_does_not_pass_for_the_retrys() {
 fn time_for_which_the_process_stood_still_is_given_back_once() {
     let (mut dispatcher, _, now) = timed_out();
     let (began, stall) = (now + BACKOFF, Duration::from_secs(60));
-    advance(&mut dispatcher, true, began);
+    serve(&mut dispatcher, true, began);
     dispatcher.handle_stall(stall);
     dispatcher.handle_stall(stall);
-    advance(&mut dispatcher, true, began + stall);
+    serve(&mut dispatcher, true, began + stall);
     assert_eq!(actions(&mut dispatcher).0, ["start"]);
     assert_eq!(dispatcher.poll_timeout(began + stall), Some(began + stall + Guard::default().timeout));
 }
@@ -92,11 +124,11 @@ fn an_attempt_that_fails_across_a_freeze_is_made_again_and_does_not_count() {
     let mut made = 1;
     // Every attempt spans a freeze, and only the first of them is excused.
     loop {
-        advance(&mut dispatcher, true, now);
+        serve(&mut dispatcher, true, now);
         let Some(ticket) = actions(&mut dispatcher).1 else { break };
         made += 1;
         dispatcher.handle_stall(BACKOFF);
-        dispatcher.handle_error(&ticket, CallError::transient("reset"), now);
+        respond(&mut dispatcher, &ticket, Err(CallError::transient("reset")), now);
         now += 10 * BACKOFF;
     }
     assert_eq!(made, 1 + RetryPolicy::default().retries + 1);

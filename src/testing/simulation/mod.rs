@@ -7,6 +7,7 @@ mod job;
 mod oracle;
 mod orders;
 mod outcomes;
+mod provider;
 mod purse;
 mod seeded;
 
@@ -32,13 +33,14 @@ fn simulate(seed: u64) -> u64 {
 
     world.fate.is_calm = true;
     // Letters wait four times longer after each redrive.
-    while !oracle::is_finished(&mut world) && world.elapsed < troubles_end + 60 * MINUTE {
-        world.run(world.elapsed + MINUTE / 2, |_| false);
+    let step = if job.cap_per_hour.is_some() { 20 * MINUTE } else { MINUTE / 2 };
+    while !oracle::is_finished(&mut world) && world.elapsed < troubles_end + 120 * step {
+        world.run(world.elapsed + step, |_| false);
         faults::restart_what_is_down(&mut world);
     }
-    assert!(oracle::is_finished(&mut world), "once: work is left an hour after the last fault");
+    assert!(oracle::is_finished(&mut world), "once: work is left long after the last fault");
     oracle::check_that_nothing_erased_is_stored(&world);
-    oracle::check_that_a_slow_call_holds_up_only_its_key(&mut world);
+    oracle::check_the_account_and_that_a_slow_call_holds_up_only_its_key(&mut world);
     world.fate.oracle.digest.digest()
 }
 

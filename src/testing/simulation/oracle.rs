@@ -9,14 +9,16 @@ use super::outcomes::Outcomes;
 use super::purse::Purse;
 use super::seeded::SLOW_EVENT;
 use super::{Simulation, faults};
-use crate::Error;
-use crate::engine::{Batch, journal};
+use crate::engine::Batch;
+use crate::guard::Subject;
 use crate::ids::{Offset, Partition, TaskId};
 use crate::record::Record;
+use crate::store::journal::{Entry, entries_in};
 use crate::store::{Key, Kind, Positions, Space, StoreName, Value, format, split_key};
 use crate::task::Checkpoint;
 use crate::testing::fate::Sight;
 use crate::testing::world::Pid;
+use crate::{Bill, Error, Guard, InDoubt, WhenOpen};
 
 /// Every committed change of a key, which compaction does not touch.
 type Changes = Vec<(Offset, Option<Value>)>;
@@ -34,21 +36,28 @@ pub(super) struct Oracle {
 }
 
 pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
-    let oracle = &mut world.fate.oracle;
+    let (oracle, job) = (&mut world.fate.oracle, world.fate.job);
     oracle.digest.update(&(world.elapsed.as_nanos() ^ u128::from(pid) << 64).to_le_bytes());
     match sight {
-        Sight::Called(subject) => {
-            let is_owner = world.group.owner_of(subject.task) == Some(pid);
-            assert!(!oracle.desk.is_paused(subject.task.partition), "paused: a call for {}", subject.id);
-            assert!(
-                !oracle.outcomes[&subject.task.partition].is_erased(&subject.id),
-                "erased: a call for {}",
-                subject.id
-            );
-            oracle.purse.note_call(pid, subject, is_owner, world.fate.job.slots, world.elapsed);
+        Sight::Called(ticket) => {
+            world.fate.ledger.now = world.elapsed;
+            world.fate.ledger.note_request(pid, job);
+            for subject in &ticket.subjects {
+                let (Subject { task, id, .. }, is_owner) =
+                    (&**subject, world.group.owner_of(subject.task) == Some(pid));
+                assert!(!oracle.desk.is_paused(task.partition), "paused: a call for {id}");
+                assert!(!oracle.outcomes[&task.partition].is_erased(id), "erased: a call for {id}");
+                oracle.purse.note_call(pid, subject, is_owner, job.slots * job.batch, world.elapsed);
+            }
         }
         Sight::CallFailed(subject) => oracle.purse.note_failed(pid, &subject.key),
-        Sight::CallCancelled(subject) => oracle.purse.note_cancelled(pid, &subject.key, world.elapsed),
+        Sight::CallCancelled(ticket) => {
+            let excused_after = if job.abandons() { Duration::from_millis(300) } else { Guard::default().timeout };
+            ticket
+                .subjects
+                .iter()
+                .for_each(|it| oracle.purse.note_cancelled(pid, &it.key, excused_after, world.elapsed));
+        }
         Sight::Released(tasks) => oracle.purse.note_released(pid, tasks),
         Sight::Journalled => read_news(world, Some(pid)),
         Sight::Committed(batch) => check_commit(world, batch),
@@ -90,6 +99,7 @@ fn generation(record: Record<'_>) -> usize {
 
 /// Reads what Kafka has committed since the last time. `writer` wrote the journal's part of it.
 pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
+    let (job, has_only_outages) = (world.fate.job, world.fate.has_only_outages());
     let (oracle, stream) = (&mut world.fate.oracle, &world.plan.streams[0]);
     for (topic, record) in world.cluster.news(&mut oracle.seen) {
         let outcomes = oracle.outcomes.entry(record.partition).or_default();
@@ -98,7 +108,7 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
         } else if topic == stream.output {
             let [id, answer, count] = text(record.value).split(' ').collect::<Vec<_>>()[..] else { unreachable!() };
             outcomes.note_output(id, generation(record), record.key.unwrap(), count.parse().unwrap());
-            if world.fate.job.shape != Shape::Count {
+            if job.shape != Shape::Count && !(job.falls_back && answer == "0") {
                 oracle
                     .purse
                     .note_used(&StoreName::new(Kind::Answer, "risk").key(id.as_bytes()), answer.parse().unwrap());
@@ -106,9 +116,13 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
         } else if topic == stream.dead_letters {
             let cause = record.headers.text("__streams.errors.exception").unwrap();
             let providers = ["refused", "call-failed", "timeout", "throttled", "unavailable", "breaker-open"];
-            assert!(providers.contains(&cause), "nothing silent: a dead letter for {cause}");
+            let is_parked = cause == "in-doubt" && job.in_doubt == InDoubt::Park;
+            let is_spared = job.when_open == WhenOpen::Pause && has_only_outages && job.in_doubt != InDoubt::Park;
+            assert!(!is_spared, "when open: an outage gave a dead letter for {cause}");
+            assert!(providers.contains(&cause) || is_parked, "nothing silent: a dead letter for {cause}");
             let is_final = record.headers.text("umavez.error.class") == Some("permanent");
-            let is_earned = oracle.refused.contains(text(record.value))
+            let is_earned = is_parked
+                || oracle.refused.contains(text(record.value))
                 || record.headers.text("umavez.redrives").unwrap().parse::<u32>().unwrap() >= 5;
             assert!(!is_final || is_earned, "once: {} is parked for no reason", text(record.value));
             outcomes.note_outcome(text(record.value), generation(record), is_final);
@@ -117,11 +131,19 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
             }
         } else if Some(topic) == stream.journal {
             let is_owner = world.group.owner_of(TaskId { stream: 0, partition: record.partition }) == writer;
-            for (key, _) in journal::answers_in(record).unwrap() {
-                oracle.purse.note_journalled(writer.unwrap(), key, is_owner);
+            world.fate.ledger.is_blurred |= !is_owner;
+            for entry in entries_in(record).unwrap() {
+                if let Entry::Keep { key, .. } = entry
+                    && Kind::of(&key) == Some(Kind::Answer)
+                {
+                    oracle.purse.note_journalled(writer.unwrap(), key.into_vec().into(), is_owner);
+                }
             }
         } else if topic != stream.orders {
             let key = Key::from_slice(record.key.unwrap());
+            if record.value.is_none() && Kind::of(&key).is_some_and(|kind| Kind::OF_CALLS.contains(&kind)) {
+                world.fate.ledger.erase(text(split_key(&key).map(|(_, id)| id)));
+            }
             match record.value.filter(|_| Kind::of(&key) == Some(Kind::Answer)) {
                 Some(answer) => oracle.purse.note_committed(key.clone(), format::decode_expiring(answer).unwrap()),
                 None => oracle.purse.note_deleted(&key),
@@ -168,7 +190,8 @@ pub(super) fn is_finished(world: &mut Simulation) -> bool {
 pub(super) fn check_that_nothing_erased_is_stored(world: &Simulation) {
     for (partition, changes) in &world.fate.oracle.changes {
         let stored = changes.iter().filter(|(key, changes)| {
-            matches!(Kind::of(key), Some(Kind::Claim | Kind::Answer)) && changes.last().unwrap().1.is_some()
+            matches!(Kind::of(key), Some(Kind::Claim | Kind::Answer | Kind::Doubt))
+                && changes.last().unwrap().1.is_some()
         });
         for id in stored.map(|(key, _)| text(split_key(key).map(|(_, id)| id))) {
             assert!(!world.fate.oracle.outcomes[partition].is_erased(id), "erased: {id} is stored");
@@ -176,17 +199,21 @@ pub(super) fn check_that_nothing_erased_is_stored(world: &Simulation) {
     }
 }
 
-pub(super) fn check_that_a_slow_call_holds_up_only_its_key(world: &mut Simulation) {
+pub(super) fn check_the_account_and_that_a_slow_call_holds_up_only_its_key(world: &mut Simulation) {
     // Every freeze and every rebalance has ended by then, and a broken disk has been noticed.
     world.run(world.elapsed + 2 * super::MINUTE, |_| false);
     world.processes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| world.stop(pid));
     world.run(world.elapsed + super::MINUTE, |_| false);
     assert!(world.processes.is_empty(), "a graceful stop does not end");
-    if world.fate.job.memory < 40 << 10 || world.fate.job.shape == Shape::Count {
-        return;
-    }
     faults::restart_what_is_down(world);
     world.run(world.elapsed + super::MINUTE, |_| false);
+    let (job, mut bill) = (world.fate.job, Bill::default());
+    world.processes.values().flat_map(|it| it.engine.status(world.now()).externals).for_each(|it| bill.add(it.bill));
+    world.fate.ledger.check(bill, job);
+    let is_held_back = job.batch > 1 || job.calls_per_second.is_some() || job.cap_per_hour.is_some();
+    if job.memory < 40 << 10 || job.shape == Shape::Count || is_held_back {
+        return;
+    }
     faults::send(world, 0, SLOW_EVENT);
     faults::send(world, world.fate.job.partitions as usize, "quick");
     world.run(world.elapsed + Duration::from_secs(1), |_| false);

@@ -89,6 +89,7 @@ pub(super) fn redrive(world: &mut Simulation, _: Pid) {
         // A skip would give up a copy in the input, and the oracle would not know.
         let republishes = world.fate.random.bool() && !world.fate.oracle.desk.has_skipped;
         world.fate.oracle.desk.has_republished |= republishes;
+        world.fate.ledger.has_redriven = true;
         world.settle_all(if republishes { Way::Republish } else { Way::Redrive });
         for (partition, end) in (0..).map(Partition).zip(world.ends(world.plan.streams[0].dead_letters)) {
             world.fate.oracle.outcomes.entry(partition).or_default().note_redrive(end);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::guard::{Guard, Subject};
+use crate::guard::Subject;
 use crate::ids::TaskId;
 use crate::store::Key;
 use crate::testing::world::Pid;
@@ -32,12 +32,12 @@ impl Purse {
         self.at_risk.entry(pid).or_default().remove(key);
     }
 
-    /// Only a timeout excuses it.
-    pub(super) fn note_cancelled(&mut self, pid: Pid, key: &Key, now: Duration) {
+    /// Only a timeout or a drain's deadline excuses it.
+    pub(super) fn note_cancelled(&mut self, pid: Pid, key: &Key, excused_after: Duration, now: Duration) {
         self.at_risk
             .entry(pid)
             .or_default()
-            .retain(|at_risk, (_, began)| at_risk != key || now < *began + Guard::default().timeout);
+            .retain(|at_risk, (_, began)| at_risk != key || now < *began + excused_after);
     }
 
     pub(super) fn note_journalled(&mut self, pid: Pid, key: Key, is_owner: bool) {

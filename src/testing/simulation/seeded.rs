@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::Simulation;
 use super::job::Job;
 use super::oracle::{self, Oracle};
+use super::provider::Ledger;
 use crate::engine::Batch;
 use crate::restore::Place;
 use crate::testing::Reply;
@@ -22,6 +23,7 @@ pub(super) struct Seeded {
     pub(super) job: Job,
     pub(super) random: fastrand::Rng,
     pub(super) oracle: Oracle,
+    pub(super) ledger: Ledger,
     /// One for each instance.
     pub(super) disks: Vec<Arc<Disk>>,
     /// Nothing goes wrong any more.
@@ -62,6 +64,7 @@ impl Seeded {
             job,
             random,
             oracle: Oracle::default(),
+            ledger: Ledger::default(),
             disks,
             is_calm: false,
             is_provider_down: false,
@@ -74,6 +77,11 @@ impl Seeded {
 
     fn goes_wrong(&mut self, odds: f64) -> bool {
         !self.is_calm && self.random.f64() < odds
+    }
+
+    /// Nothing but outages makes a call fail.
+    pub(super) fn has_only_outages(&self) -> bool {
+        self.odds.call_fault == 0.0
     }
 
     pub(super) fn up_to_ms(&mut self, most: u64) -> Duration {
@@ -95,24 +103,40 @@ impl Fate for Seeded {
 
     /// Every answer differs, so that an output shows which one it used.
     fn reply_to(&mut self, id: &str) -> Reply {
-        let answer = Reply::answer(self.random.u64(1..));
-        if id == SLOW_EVENT {
-            return answer.after(Duration::from_millis(1900));
-        }
-        let reply = match self.random.u8(..8) {
-            _ if self.is_provider_down => Reply::error(CallError::transient("down")),
-            _ if !self.goes_wrong(self.odds.call_fault) => answer,
-            0 => Reply::hang(),
-            1 => return answer.after(Duration::from_millis(1990) + self.up_to_ms(20)),
+        let (answer, usual) =
+            (self.random.u64(1..), self.up_to_ms(if self.is_calm { 20 } else { self.odds.slowest_call_ms }));
+        let failure = |error| Reply::error(error).after(usual);
+        // How long the provider works on it, if it bills it.
+        let (reply, work) = match self.random.u8(..11) {
+            _ if id == SLOW_EVENT => (Reply::answer(answer).after(Duration::from_millis(1900)), Some(usual)),
+            _ if self.is_provider_down => (failure(CallError::transient("down")), None),
+            _ if !self.goes_wrong(self.odds.call_fault) => (Reply::answer(answer).after(usual), Some(usual)),
+            0 => (Reply::hang(), self.random.bool().then(|| self.up_to_ms(4900))),
+            1 => (Reply::answer(answer).after(Duration::from_millis(1990) + self.up_to_ms(20)), Some(usual)),
             2 => {
                 self.oracle.refused.insert(id.to_owned());
-                Reply::error(CallError::permanent("refused"))
+                (failure(CallError::permanent("refused")), None)
             }
-            3 => Reply::error(CallError::Throttled(Some(self.up_to_ms(500)))),
-            4 | 5 => Reply::error(CallError::unavailable("unpaid")),
-            _ => Reply::error(CallError::transient("failed")),
+            3 => (failure(CallError::Throttled(Some(self.up_to_ms(500)))), None),
+            4 | 5 => (failure(CallError::unavailable("unpaid")), None),
+            6 | 7 => (failure(CallError::in_doubt("reset")), self.random.bool().then(|| self.up_to_ms(4900))),
+            8 => (failure(CallError::unusable("garbled")), Some(usual)),
+            _ => (failure(CallError::transient("failed")), None),
         };
-        reply.after(self.up_to_ms(if self.is_calm { 20 } else { self.odds.slowest_call_ms }))
+        self.ledger.note_call(id, self.job);
+        work.into_iter().for_each(|work| self.ledger.bill(id, answer, work, self.job));
+        reply
+    }
+
+    fn reply_to_look_up(&mut self, id: &str) -> Reply {
+        let reply = match self.random.bool() {
+            _ if !self.goes_wrong(self.odds.call_fault) => {
+                self.ledger.look_up(id).map_or(Reply::not_found(), Reply::answer)
+            }
+            true => Reply::hang(),
+            false => Reply::error(CallError::in_doubt("reset")),
+        };
+        reply.after(self.up_to_ms(100))
     }
 
     fn commit_fault(&mut self, _: &Batch) -> Option<CommitFault> {
@@ -125,13 +149,16 @@ impl Fate for Seeded {
         // Each turn of each process comes by here.
         self.chances += 1;
         assert!(self.chances < 2_000_000, "the simulation does not end");
-        self.goes_wrong(match chance {
+        let happens = self.goes_wrong(match chance {
             Chance::Crash => self.odds.crash,
             Chance::JournalFails => self.odds.journal_fault,
             Chance::TakesOver => self.odds.takeover,
             Chance::SkipTurn | Chance::ReadPauses => 0.15,
             Chance::LateResponse => 0.5,
-        })
+        });
+        // A record that is sent again may land behind the account's offset.
+        self.ledger.is_blurred |= happens && matches!(chance, Chance::JournalFails);
+        happens
     }
 
     fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {

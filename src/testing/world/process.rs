@@ -1,6 +1,6 @@
 //! One instance: what its driver does for the engine.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,11 +9,12 @@ use super::{Pid, World};
 use crate::engine::journal::JournalWrite;
 use crate::engine::{Effect, Engine, Event};
 use crate::error::Error;
-use crate::guard::{Response, Ticket};
+use crate::guard::{Purpose, Response, Ticket};
 use crate::ids::{Offset, Partition, Source, TaskId};
 use crate::orders::Order;
 use crate::record::Outgoing;
 use crate::store::{Snapshot, Storage};
+use crate::testing::Reply;
 use crate::testing::cluster::Producer;
 use crate::testing::disk::{Disk, Mount};
 use crate::testing::fate::{Chance, Fate, Hop, Sight};
@@ -32,6 +33,8 @@ pub(in crate::testing) struct Process {
     positions: BTreeMap<(TaskId, Source), Offset>,
     next_order: Offset,
     calls: BTreeSet<(usize, u64)>,
+    unwritten: VecDeque<JournalWrite>,
+    reports: VecDeque<Event>,
 }
 
 impl Process {
@@ -65,6 +68,8 @@ impl<F: Fate> World<F> {
             positions,
             next_order: Offset(0),
             calls,
+            unwritten: VecDeque::new(),
+            reports: VecDeque::new(),
         };
         self.processes.insert(pid, process);
         self.join(pid);
@@ -103,8 +108,7 @@ impl<F: Fate> World<F> {
         if self.fate.happens(Chance::SkipTurn) {
             return true;
         }
-        process.engine.refill_slots(now);
-        let advanced = process.engine.advance(now);
+        let advanced = process.engine.refill_slots(now).and_then(|()| process.engine.advance(now));
         let mut moved = advanced.is_err();
         self.check(pid, advanced);
         while let Some(effect) = self.processes.get_mut(&pid).and_then(|process| process.engine.poll_effect()) {
@@ -170,30 +174,41 @@ impl<F: Fate> World<F> {
                 if !self.fate.happens(Chance::LateResponse) {
                     process.calls.remove(&ticket.id());
                 }
-                F::witness(self, pid, Sight::CallCancelled(&ticket.subject));
+                F::witness(self, pid, Sight::CallCancelled(&ticket));
             }
-            Effect::Journal(write) => self.later(pid, Hop::Request, move |world| world.journal(pid, &write)),
+            Effect::Journal(write) => {
+                // An idempotent producer keeps its records in order, and their reports.
+                process.unwritten.push_back(write);
+                self.later(pid, Hop::Request, move |world| world.journal(pid));
+            }
             Effect::Save(snapshots) => self.later(pid, Hop::Disk, move |world| world.save(pid, &snapshots)),
             Effect::Release => self.release(pid),
         }
     }
 
     fn call(&mut self, pid: Pid, ticket: Ticket) {
-        F::witness(self, pid, Sight::Called(&ticket.subject));
-        let reply = self.fate.reply_to(&ticket.subject.id);
-        let Some(response) = reply.response else { return };
+        F::witness(self, pid, Sight::Called(&ticket));
+        let reply_to = if ticket.purpose == Purpose::Call { F::reply_to } else { F::reply_to_look_up };
+        let replies: Vec<_> = ticket.subjects.iter().map(|subject| reply_to(&mut self.fate, &subject.id)).collect();
+        let delay = replies.iter().map(|reply| reply.delay).max().unwrap_or_default();
+        let Some(responses) = Reply::responses(replies) else { return };
         let respond = move |world: &mut Self| {
             if world.processes.get_mut(&pid).is_some_and(|process| process.calls.remove(&ticket.id())) {
-                if !matches!(response, Response::Answer(_)) {
-                    F::witness(world, pid, Sight::CallFailed(&ticket.subject));
+                for (subject, _) in
+                    ticket.subjects.iter().zip(&responses).filter(|(_, it)| !matches!(it, Response::Answer(_)))
+                {
+                    F::witness(world, pid, Sight::CallFailed(subject));
                 }
-                world.tell(pid, Event::Responded(ticket, response));
+                world.tell(pid, Event::Responded(ticket, responses));
             }
         };
-        self.schedule_for(pid, self.elapsed + reply.delay.min(LONGEST), false, Box::new(respond));
+        self.schedule_for(pid, self.elapsed + delay.min(LONGEST), false, Box::new(respond));
     }
 
-    fn journal(&mut self, pid: Pid, write: &JournalWrite) {
+    fn journal(&mut self, pid: Pid) {
+        let Some(write) = self.processes.get_mut(&pid).and_then(|process| process.unwritten.pop_front()) else {
+            return;
+        };
         let record = Outgoing {
             topic: self.plan.streams[write.task.stream].journal.unwrap_or_default(),
             partition: Some(write.task.partition),
@@ -204,7 +219,11 @@ impl<F: Fate> World<F> {
         let offset = (!self.fate.happens(Chance::JournalFails)).then(|| self.cluster.append(record));
         F::witness(self, pid, Sight::Journalled);
         let ended = Event::Journalled(write.serial, offset.filter(|_| !self.fate.happens(Chance::JournalFails)));
-        self.later(pid, Hop::Step, move |world| world.tell(pid, ended));
+        self.with(pid, |process| process.reports.push_back(ended));
+        self.later(pid, Hop::Step, move |world| {
+            let report = world.processes.get_mut(&pid).and_then(|process| process.reports.pop_front());
+            report.into_iter().for_each(|report| world.tell(pid, report));
+        });
     }
 
     fn save(&mut self, pid: Pid, snapshots: &[Snapshot]) {

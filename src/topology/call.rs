@@ -1,0 +1,95 @@
+//! The step that pairs a value with its answer: from the store, from a call, or from a fallback.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use crate::guard::{Question, Service, Subject};
+use crate::ids::ExternalId;
+use crate::store::{Kind, StoreName, Value, format};
+use crate::task::{Failure, Flow, Gate, Pass, Step};
+use crate::time::millis;
+
+/// An answer, and where it is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sourced<Answer> {
+    /// The provider gave it for this id, now or earlier.
+    Provider(Answer),
+    /// The provider failed, and this stands in. It is not stored, so a replay makes the call.
+    Fallback(Answer),
+}
+
+pub(super) type Substitute<V, Answer> = Box<dyn Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync>;
+
+/// `U` is what the next step gets beside the value.
+pub(super) struct CallStep<V, Answer, U> {
+    id: ExternalId,
+    answers: StoreName,
+    /// Each key's last answer, and by how long it goes before the answer itself. Only with a fallback.
+    recent: Option<(StoreName, i64)>,
+    fallback: Option<Step<(V, Failure)>>,
+    present: fn(Answer) -> U,
+    next: Step<(V, U)>,
+}
+
+impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, Answer, Sourced<Answer>> {
+    pub(super) fn or_else(self, service: &Service, recent: Duration, substitute: Substitute<V, Answer>) -> Self {
+        let (store, next) = (service.store(Kind::Recent), self.next.clone());
+        let sooner_by = millis(service.guard.expiry.saturating_sub(recent));
+        let recent = (!recent.is_zero()).then(|| (store.clone(), sooner_by));
+        // The key's earlier records may yet bring it an answer.
+        let fallback = Gate::KeysTurn.before(move |pass, (value, failure): (V, Failure)| {
+            let answer = substitute(&value, pass.recall(&store)?).ok_or(failure)?;
+            pass.count_fallback();
+            next(pass, (value, Sourced::Fallback(answer)))
+        });
+        Self { recent, fallback: Some(fallback), ..self }
+    }
+}
+
+impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> CallStep<V, Answer, U> {
+    pub(super) fn new(id: ExternalId, service: &Service, present: fn(Answer) -> U, next: Step<(V, U)>) -> Self {
+        Self { id, answers: service.store(Kind::Answer), recent: None, fallback: None, present, next }
+    }
+
+    pub(super) fn into_step<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Step<V> {
+        let step = Arc::new(self);
+        Arc::new(move |pass, value| {
+            let id = id(&value).into();
+            step.run(pass, value, id)
+        })
+    }
+
+    fn run(self: &Arc<Self>, pass: &mut Pass<'_>, value: V, id: String) -> Flow {
+        let Some(key) = pass.key_for_id(&self.answers, &id)? else { return Ok(()) };
+        if let Some(stored) = pass.stored(&key)? {
+            pass.count_cache_hit();
+            return self.go_on(pass, value, &stored);
+        }
+        let subject = Arc::new(Subject { task: pass.task(), key, id });
+        pass.ask(Question {
+            external: self.id,
+            subject: subject.clone(),
+            request: Box::new(value.clone()),
+            doubt: None,
+        });
+
+        let step = self.clone();
+        pass.park(move |pass| match (pass.stored(&subject.key)?, pass.take_failure(&subject.key), &step.fallback) {
+            (Some(stored), ..) => step.go_on(pass, value, &stored),
+            (None, Some(failure), Some(fallback)) => fallback(pass, (value, failure)),
+            (None, Some(failure), None) => Err(failure.into()),
+            // It expired while the record waited for another call.
+            (None, None, _) => step.run(pass, value, subject.id.clone()),
+        })
+    }
+
+    fn go_on(&self, pass: &mut Pass<'_>, value: V, stored: &Value) -> Flow {
+        let answer = crate::task::read_answer(&self.answers, stored)?;
+        if let Some((store, sooner_by)) = &self.recent {
+            pass.remember(store, format::expiring_sooner(stored, *sooner_by));
+        }
+        (self.next)(pass, (value, (self.present)(answer)))
+    }
+}
