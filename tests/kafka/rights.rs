@@ -143,7 +143,7 @@ fn a_changelog_stays_bounded_as_entries_expire(cluster: &'static Cluster) {
     let sender = Sender::new(cluster, &changelog).unwrap();
     for age in (0..100).rev() {
         let written = now - age * DAY_MS - 1000;
-        let value = [&[1][..], &(written + 30 * DAY_MS).to_be_bytes(), &12.5f64.to_le_bytes()].concat();
+        let value = [&[1][..], &(written + 30 * DAY_MS).to_be_bytes(), &[1], &12.5f64.to_le_bytes()].concat();
         for number in 0..A_DAY {
             let padding: String =
                 std::iter::repeat_with(|| random.alphanumeric()).take(if number == 0 { 0 } else { 240 }).collect();

@@ -4,19 +4,33 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use serde_json::value::RawValue;
+use umavez::Sourced;
 use umavez::codec::{CodecError, Encode};
 
+use crate::provider::Score;
 use crate::purchase::Purchase;
 
 pub(crate) struct Decision {
     purchase: Purchase,
     score: f64,
+    source: &'static str,
     threshold: f64,
     verdict: &'static str,
 }
 
-pub(crate) fn decide(purchase: Purchase, score: f64, threshold: f64) -> Decision {
-    Decision { purchase, score, threshold, verdict: if score >= threshold { "flagged" } else { "approved" } }
+pub(crate) fn decide(purchase: Purchase, score: Sourced<Score>, threshold: f64) -> Result<Decision, &'static str> {
+    let (score, source) = match score {
+        Sourced::Provider(score) => (score, "provider"),
+        Sourced::Fallback(score) => (score, "fallback"),
+    };
+    let score = score.ok_or("the provider has no score for this purchase")?;
+    Ok(Decision {
+        purchase,
+        score,
+        source,
+        threshold,
+        verdict: if score >= threshold { "flagged" } else { "approved" },
+    })
 }
 
 /// Of a decision as it is in the output topic.
@@ -36,12 +50,12 @@ pub(crate) struct DecisionCodec {
 
 impl Encode<Decision> for DecisionCodec {
     fn encode(&self, decision: &Decision, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        let Decision { purchase, score, threshold, verdict } = decision;
+        let Decision { purchase, score, source, threshold, verdict } = decision;
         out.extend_from_slice(br#"{"eventId":"#);
         serde_json::to_writer(&mut *out, &*purchase.event_id)?;
         write!(
             out,
-            r#","decision":"{verdict}","score":{score},"threshold":{threshold},"scoreSource":"provider","purchase":"#
+            r#","decision":"{verdict}","score":{score},"threshold":{threshold},"scoreSource":"{source}","purchase":"#
         )
         .map_err(CodecError::new)?;
         match &self.fields {

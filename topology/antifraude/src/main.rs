@@ -1,13 +1,16 @@
 //! Decides each authorised purchase once, from a risk score that is bought once.
 
 mod decision;
+mod fallback;
 mod http;
+mod mapping;
+mod preview;
 mod provider;
 mod purchase;
 mod settings;
 mod topology;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -35,6 +38,8 @@ enum Command {
     /// Settings come from the defaults, then the file, then ANTIFRAUDE_* variables, for every command.
     /// ANTIFRAUDE_PROVIDER_URL and ANTIFRAUDE_PROVIDER_FORMAT have no default.
     Run,
+    /// Print the request for a sample purchase, and the decision for a sample answer, with no call
+    Preview(preview::Arguments),
     #[command(flatten)]
     Operate(Box<umavez::cli::Command>),
 }
@@ -52,7 +57,7 @@ async fn main() -> ExitCode {
     }
     let (error, status) = match settings() {
         Err(error) => (error, ExitCode::from(INVALID_SETTINGS)),
-        Ok(settings) => match run(settings).await {
+        Ok(settings) => match serve_or_preview(command, settings).await {
             Ok(()) => return ExitCode::SUCCESS,
             Err(error) if matches!(error.downcast_ref(), Some(umavez::Error::Config(_))) => {
                 (error, ExitCode::from(INVALID_SETTINGS))
@@ -62,6 +67,14 @@ async fn main() -> ExitCode {
     };
     eprintln!("error: {error:#}");
     status
+}
+
+async fn serve_or_preview(command: Command, settings: Settings) -> anyhow::Result<()> {
+    let Command::Preview(arguments) = command else { return run(settings).await };
+    let mut shown = String::new();
+    let result = preview::run(&arguments, settings, &mut shown);
+    std::io::stdout().write_all(shown.as_bytes())?;
+    result
 }
 
 fn start_logging(filter: Option<EnvFilter>, otherwise: &str) {
@@ -74,7 +87,7 @@ fn start_logging(filter: Option<EnvFilter>, otherwise: &str) {
 
 fn console(Settings { config, log, provider, job, .. }: Settings) -> anyhow::Result<Console> {
     start_logging(log, "umavez=warn");
-    let provider = Provider::new(provider)?;
+    let provider = Provider::new(provider, job.guard.timeout)?;
     let probe = provider.probe();
     Ok(Console::new(topology::build(job, provider), config).gist(decision::verdict_in).probe("provider", probe))
 }
@@ -82,7 +95,8 @@ fn console(Settings { config, log, provider, job, .. }: Settings) -> anyhow::Res
 async fn run(Settings { config, listen, log, provider, job }: Settings) -> anyhow::Result<()> {
     start_logging(log, "info");
     let monitor = http::serve(listen).await?;
-    let topology = topology::build(job, Provider::new(provider)?);
+    let provider = Provider::new(provider, job.guard.timeout)?;
+    let topology = topology::build(job, provider);
 
     let mut termination = std::pin::pin!(umavez::termination());
     let instance = tokio::select! {

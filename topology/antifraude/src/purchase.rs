@@ -17,24 +17,57 @@ pub(crate) struct Purchase {
     fingerprint: u64,
 }
 
+impl Purchase {
+    /// As JSON text.
+    pub(crate) fn field(&self, path: &[String]) -> Option<&str> {
+        JsonText::new(&self.json).ok()?.digest(path).ok()?.found
+    }
+}
+
 pub(crate) struct PurchaseCodec {
     pub(crate) id_path: Vec<String>,
+    /// Those that are scored. `None` for all.
+    pub(crate) types: Option<Vec<String>>,
+    pub(crate) type_path: Vec<String>,
+}
+
+/// The value as the text of a JSON object. `unquoted` may come to hold it.
+fn object<'a>(bytes: &'a [u8], unquoted: &'a mut String) -> Result<JsonText<'a>, CodecError> {
+    let mut text = JsonText::new(bytes)?;
+    // Debezium's outbox router encodes the object once more, as a string.
+    if text.as_str().starts_with('"') {
+        *unquoted = serde_json::from_str(text.as_str())?;
+        text = JsonText::new(unquoted.as_bytes())?;
+    }
+    if text.as_str().starts_with('{') { Ok(text) } else { Err(CodecError::new("the value is not a JSON object")) }
+}
+
+impl PurchaseCodec {
+    /// Other types need no id, and with their type in a header need not be JSON. An event of no type is not
+    /// skipped: a mistyped pointer would drop every purchase in silence.
+    fn is_chosen(&self, text: Option<JsonText<'_>>, headers: Headers<'_>) -> Result<bool, CodecError> {
+        let Some(types) = &self.types else { return Ok(true) };
+        let field = text.and_then(|text| text.digest(&self.type_path).ok()?.found).filter(|&found| found != "null");
+        let field = field.map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
+        let header = || ["eventType", "type", "ce_type"].into_iter().find_map(|name| headers.text(name));
+        let own = field.as_deref().or_else(header).ok_or_else(|| {
+            CodecError::new("there is no event type: not in the value, nor in a header eventType, type or ce_type")
+        })?;
+        Ok(types.iter().any(|chosen| chosen.to_lowercase() == own.trim().to_lowercase()))
+    }
 }
 
 impl Decode for PurchaseCodec {
-    type Item = Purchase;
+    /// `None` for an event of another type.
+    type Item = Option<Purchase>;
 
-    fn decode(&self, bytes: &[u8], headers: Headers<'_>) -> Result<Purchase, CodecError> {
-        let (mut text, unquoted): (_, String);
-        text = JsonText::new(bytes)?;
-        // Debezium's outbox router encodes the object once more, as a string.
-        if text.as_str().starts_with('"') {
-            unquoted = serde_json::from_str(text.as_str())?;
-            text = JsonText::new(unquoted.as_bytes())?;
+    fn decode(&self, bytes: &[u8], headers: Headers<'_>) -> Result<Self::Item, CodecError> {
+        let mut unquoted = String::new();
+        let text = object(bytes, &mut unquoted);
+        if !self.is_chosen(text.as_ref().ok().copied(), headers)? {
+            return Ok(None);
         }
-        if !text.as_str().starts_with('{') {
-            return Err(CodecError::new("the value is not a JSON object"));
-        }
+        let text = text?;
         let digest = text.digest(&self.id_path)?;
         let event_id = match digest.found.filter(|&found| found != "null") {
             Some(field) => id_in_field(field)?,
@@ -46,15 +79,15 @@ impl Decode for PurchaseCodec {
                 event_id.len()
             )));
         }
-        Ok(Purchase {
+        Ok(Some(Purchase {
             event_id,
             json: Bytes::copy_from_slice(text.as_str().as_bytes()),
             fingerprint: digest.fingerprint,
-        })
+        }))
     }
 
-    fn fingerprint(&self, purchase: &Purchase, _: &[u8]) -> Result<u64, CodecError> {
-        Ok(purchase.fingerprint)
+    fn fingerprint(&self, purchase: &Self::Item, _: &[u8]) -> Result<u64, CodecError> {
+        Ok(purchase.as_ref().map_or(0, |it| it.fingerprint))
     }
 }
 

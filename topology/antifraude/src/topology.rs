@@ -2,37 +2,50 @@
 
 use std::sync::Arc;
 
-use umavez::{CallContext, Guard, Topology};
+use umavez::{Guard, Sourced, Topology};
 
 use crate::decision::{DecisionCodec, decide};
-use crate::provider::Provider;
+use crate::fallback::Fallback;
+use crate::provider::{Provider, Score};
 use crate::purchase::{Purchase, PurchaseCodec};
 
 pub(crate) struct Job {
     pub(crate) input_topic: String,
     pub(crate) output_topic: String,
     pub(crate) dlq_topic: String,
-    pub(crate) event_id_path: Vec<String>,
-    pub(crate) output_fields: Option<Vec<String>>,
+    pub(crate) purchases: PurchaseCodec,
+    pub(crate) decisions: DecisionCodec,
+    pub(crate) fallback: Option<Fallback>,
     pub(crate) threshold: f64,
     pub(crate) guard: Guard,
 }
 
 pub(crate) fn build(job: Job, provider: Provider) -> Topology {
-    let provider = Arc::new(provider);
-    let event_id = |purchase: &Purchase| String::from(&*purchase.event_id);
-    let mut topology = Topology::new();
-    let risk = topology.external("risk-score", job.guard, move |purchase: Purchase, call: CallContext| {
-        let provider = provider.clone();
-        async move { provider.score(purchase.json, call.idempotency_key()).await }
-    });
-    topology
-        .stream(job.input_topic, PurchaseCodec { id_path: job.event_id_path })
+    let (caller, event_id) = (Arc::new(provider), |purchase: &Purchase| String::from(&*purchase.event_id));
+    let (mut topology, seeker) = (Topology::new(), caller.clone());
+    let call = move |purchase: Purchase, _| {
+        let provider = caller.clone();
+        async move { provider.score(&purchase).await }
+    };
+    let look_up = move |purchase: Purchase, _| {
+        let provider = seeker.clone();
+        async move { provider.look_up(&purchase).await }
+    };
+    let risk = topology.external("risk-score", job.guard, call).look_up_with(look_up);
+    let purchases = topology
+        .stream(job.input_topic, job.purchases)
         .dead_letters_to(job.dlq_topic)
-        .dedup_within(job.guard.expiry, event_id)
-        .call(&risk, event_id)
-        .map(move |(purchase, score)| decide(purchase, score, job.threshold))
-        .to(job.output_topic, DecisionCodec { fields: job.output_fields });
+        .flat_map(|chosen| chosen)
+        .dedup_within(job.guard.expiry, event_id);
+    let scored = match job.fallback {
+        None => purchases.call(&risk, event_id).map(|(purchase, score)| (purchase, Sourced::Provider(score))),
+        Some(fallback) => {
+            purchases.call_or_else(&risk, event_id, fallback.recent, move |purchase, last: Option<Score>| {
+                last.flatten().or_else(|| fallback.by_amount(purchase)).map(Some)
+            })
+        }
+    };
+    scored.try_map(move |(purchase, score)| decide(purchase, score, job.threshold)).to(job.output_topic, job.decisions);
     topology
 }
 
@@ -45,8 +58,9 @@ mod tests {
 
     fn antifraude(settings: &[(&str, &str)]) -> TestDriver {
         let settings = with(settings).unwrap();
-        let mut job = TestDriver::new(build(settings.job, Provider::new(settings.provider).unwrap()));
-        job.reply_to_all(|_| Reply::answer(12.5));
+        let mut job =
+            TestDriver::new(build(settings.job, Provider::new(settings.provider, Guard::default().timeout).unwrap()));
+        job.reply_to_all(|_| Reply::answer(Some(12.5)));
         job
     }
 
@@ -135,6 +149,74 @@ mod tests {
         assert_eq!((job.output().len(), job.total_calls()), (1, 1));
         let [letter] = &*job.dead_letters() else { panic!() };
         assert_eq!(letter.header("__streams.errors.offset"), Some("2"));
+    }
+
+    #[test]
+    fn only_chosen_types_are_scored_and_an_event_of_no_type_is_not_dropped() {
+        let mut job = antifraude(&[("EVENT_TYPES", "Authorized, 7")]);
+        for value in [
+            r#"{"eventId":"a","eventType":"AUTHORIZED"}"#,
+            r#"{"eventType":"refunded"}"#,
+            r#"{"eventId":"b","eventType":7}"#,
+        ] {
+            job.send("card", value);
+        }
+        job.send_record(&TestRecord::new("card", "\0Avro").with_header("ce_type", "refunded"));
+        job.send_record(&TestRecord::new("card", r#"{"eventId":"c"}"#).with_header("type", "authorized"));
+        job.send("card", r#"{"eventId":"d"}"#);
+        job.run_until_idle();
+        assert_eq!((job.requests().concat().concat(), job.status().tally.filtered), ("abc".into(), 2));
+        assert!(matches!(&*job.dead_letters(), [letter] if letter.text().contains(r#""d""#)));
+    }
+
+    #[test]
+    fn a_fallback_is_the_cards_last_score_or_a_row_of_the_table_and_says_so() {
+        let mut job =
+            antifraude(&[("WHEN_OPEN", "fallback"), ("FALLBACK_SCORES", "50000=80, 10000=10, usd:2000 = 30")]);
+        job.reply_to_all(|_| Reply::error(umavez::CallError::unavailable("402")));
+        job.answer("0", Some(12.5));
+        let purchases = [
+            ("known", "1"),
+            ("known", "99999"),
+            ("a", "10000"),
+            ("a", r#""10001""#),
+            ("a", r#"5,"currency":"USD""#),
+            ("a", "50001"),
+            ("a", "-5"),
+            ("a", r#""1.000""#),
+            ("a", "null"),
+        ];
+        for (id, (card, amount)) in purchases.into_iter().enumerate() {
+            job.send(card, format!(r#"{{"eventId":{id},"amountCents":{amount}}}"#));
+            job.run_until_idle();
+        }
+        let gist = |record: &TestRecord| {
+            let decision: serde_json::Value = serde_json::from_str(&record.text()).unwrap();
+            format!("{} {} {}", decision["scoreSource"], decision["score"], decision["decision"]).replace('"', "")
+        };
+        let expected = [
+            "provider 12.5 approved",
+            "fallback 12.5 approved",
+            "fallback 10 approved",
+            "fallback 80 flagged",
+            "fallback 30 approved",
+        ];
+        assert_eq!(job.output().iter().map(gist).collect::<Vec<_>>(), expected);
+        assert_eq!(
+            job.dead_letters().iter().filter(|it| it.header("umavez.error.class") == Some("transient")).count(),
+            4
+        );
+    }
+
+    #[test]
+    fn an_answer_with_no_score_is_parked_and_not_bought_again() {
+        let mut job = antifraude(&[]);
+        job.answer("e1", None::<f64>);
+        job.send("card", r#"{"eventId":"e1"}"#);
+        job.run_until_idle();
+        job.redrive();
+        job.run_until_idle();
+        assert_eq!((job.output().len(), job.dead_letters().len(), job.total_calls()), (0, 2, 1));
     }
 
     #[test]

@@ -22,7 +22,7 @@ enum Command {
     },
     /// Serve a risk provider that is slow, flaky, and bills every score
     ///
-    /// POST /score gives a score, GET /ledger the bill; PUT /outage begins an outage and
+    /// POST /score gives a score, GET /score/ID one that was billed, GET /ledger the bill; PUT /outage begins an outage and
     /// DELETE /outage ends it.
     Provider {
         /// The address to serve on

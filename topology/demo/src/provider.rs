@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -31,6 +32,12 @@ pub struct Behaviour {
     /// The share of calls answered with 503, and not billed
     #[arg(long, default_value_t = 0.02)]
     pub errors: f64,
+    /// The share of calls that are billed, and whose answer is then cut off
+    #[arg(long, default_value_t = 0.0)]
+    pub resets: f64,
+    /// Answer 429 above this many calls at once
+    #[arg(long)]
+    pub capacity: Option<usize>,
     /// The seed of latencies, errors and scores
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -52,6 +59,8 @@ pub struct Bill {
     pub billed: usize,
     /// Scores given for an event that already had one.
     pub billed_again: usize,
+    /// Free requests for a score that was billed earlier.
+    pub look_ups: usize,
 }
 
 struct Books {
@@ -59,6 +68,7 @@ struct Books {
     random: fastrand::Rng,
     is_down: bool,
     refused: Option<String>,
+    at_work: usize,
     scores: HashMap<String, Vec<f64>>,
     bill: Bill,
 }
@@ -71,18 +81,26 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// Serves `POST /score`, `GET /ledger`, and `PUT` and `DELETE /outage`.
+    /// Serves `POST /score`, `GET /score/ID`, `GET /ledger`, and `PUT` and `DELETE /outage`.
     pub fn start(address: SocketAddr, behaviour: Behaviour) -> anyhow::Result<Self> {
         let listener = crate::RUNTIME
             .block_on(tokio::net::TcpListener::bind(address))
             .with_context(|| format!("cannot listen on {address}"))?;
         let random = fastrand::Rng::with_seed(behaviour.seed);
-        let books =
-            Books { behaviour, random, is_down: false, refused: None, scores: HashMap::new(), bill: Bill::default() };
+        let books = Books {
+            behaviour,
+            random,
+            is_down: false,
+            refused: None,
+            at_work: 0,
+            scores: HashMap::new(),
+            bill: Bill::default(),
+        };
         let provider = Self { books: Arc::new(Mutex::new(books)), address: listener.local_addr()? };
         let outage = |is_down| async move |State(provider): State<Self>| provider.set_down(is_down);
         let routes = axum::Router::new()
             .route("/score", post(score))
+            .route("/score/{id}", get(look_up))
             .route("/ledger", get(async |State(provider): State<Self>| Json(provider.bill())))
             .route("/outage", put(outage(true)).delete(outage(false)))
             .with_state(provider.clone());
@@ -97,6 +115,11 @@ impl Provider {
     /// Where to send purchases.
     pub fn url(&self) -> String {
         format!("http://{}/score", self.address)
+    }
+
+    /// From the next call on. The seed stays.
+    pub fn behave(&self, behaviour: Behaviour) {
+        self.books().behaviour = behaviour;
     }
 
     /// While it is down, every call gets 503.
@@ -122,7 +145,6 @@ impl Provider {
 
 impl Books {
     fn answer(&mut self, event_id: String) -> (Duration, Option<f64>) {
-        self.bill.calls += 1;
         let is_slow = self.random.f64() < self.behaviour.slow;
         let delay =
             if is_slow { Duration::from_secs(1) } else { self.behaviour.latency.mul_f64(0.5 + self.random.f64()) };
@@ -139,17 +161,48 @@ impl Books {
     }
 }
 
+/// Counts a call as being worked on, also if its caller goes and its future is dropped.
+struct AtWork(Provider);
+
+impl Drop for AtWork {
+    fn drop(&mut self) {
+        self.0.books().at_work -= 1;
+    }
+}
+
 async fn score(
     State(provider): State<Provider>,
     headers: HeaderMap,
     _purchase: bytes::Bytes,
-) -> Result<Json<Value>, StatusCode> {
+) -> Result<Response, StatusCode> {
     let key = headers.get("idempotency-key").ok_or(StatusCode::BAD_REQUEST)?;
     let event_id = percent_encoding::percent_decode(key.as_bytes()).decode_utf8_lossy().into_owned();
-    if provider.books().refused.as_ref() == Some(&event_id) {
-        return Err(StatusCode::UNPROCESSABLE_ENTITY);
+    let ((delay, score), is_cut_off, _at_work) = {
+        let mut books = provider.books();
+        if books.refused.as_ref() == Some(&event_id) {
+            return Err(StatusCode::UNPROCESSABLE_ENTITY);
+        }
+        books.bill.calls += 1;
+        if books.behaviour.capacity.is_some_and(|most| books.at_work >= most) {
+            return Err(StatusCode::TOO_MANY_REQUESTS);
+        }
+        books.at_work += 1;
+        (books.answer(event_id), books.random.f64() < books.behaviour.resets, AtWork(provider.clone()))
+    };
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
     }
-    let (delay, score) = provider.books().answer(event_id);
-    tokio::time::sleep(delay).await;
-    Ok(Json(json!({ "score": score.ok_or(StatusCode::SERVICE_UNAVAILABLE)? })))
+    let answer = Json(json!({ "score": score.ok_or(StatusCode::SERVICE_UNAVAILABLE)? })).into_response();
+    Ok(if is_cut_off {
+        answer.map(|body| axum::body::Body::new(http_body_util::Limited::new(body, 0)))
+    } else {
+        answer
+    })
+}
+
+async fn look_up(State(provider): State<Provider>, Path(event_id): Path<String>) -> Result<Json<Value>, StatusCode> {
+    let mut books = provider.books();
+    books.bill.look_ups += 1;
+    let first = books.scores.get(&event_id).and_then(|scores| scores.first()).ok_or(StatusCode::NOT_FOUND)?;
+    Ok(Json(json!({ "score": first })))
 }

@@ -1,20 +1,26 @@
 //! Every setting, with its default. `docs/settings.md` describes them.
 
+mod provider;
 mod sources;
 mod values;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
-use hyper::HeaderMap;
 use sources::Sources;
+pub(crate) use sources::describe;
 use tracing_subscriber::EnvFilter;
-use umavez::{Config, ErasureKey, Guard};
-use values::{count, decimal, duration, list, only, text};
+use umavez::{Config, ErasureKey, GroupProtocol, Guard, InDoubt, WhenOpen};
+pub(crate) use values::header;
+use values::{choice, count, decimal, duration, list, quantity, text};
 
+use crate::decision::DecisionCodec;
+use crate::fallback::Fallback;
 use crate::provider::Endpoint;
+use crate::purchase::PurchaseCodec;
 use crate::topology::Job;
 
 pub(crate) struct Settings {
@@ -31,7 +37,9 @@ impl Settings {
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> anyhow::Result<Self> {
         let mut given = Sources::read(file, environment)?;
-        let (config, job, provider) = (config(&mut given), job(&mut given), provider(&mut given));
+        let (config, job, provider) = (config(&mut given), job(&mut given), provider::read(&mut given));
+        let can_look_up = job.guard.in_doubt != InDoubt::LookUp || provider.format.can_look_up();
+        given.demand(can_look_up, "in_doubt", "this provider's mapping has no [look_up]. Choose park or retry");
         let listen = given.take("listen", values::address).unwrap_or(([127, 0, 0, 1], 9464).into());
         let log = given.take("log", |filter| EnvFilter::try_new(filter));
         given.finish()?;
@@ -59,7 +67,11 @@ fn config(given: &mut Sources) -> Option<Config> {
         count(mebibytes).map(|mebibytes: usize| mebibytes.saturating_mul(1 << 20))
     });
     given.set("threads", &mut config.threads, count);
-    given.set("group_protocol", &mut config.group_protocol, values::group_protocol);
+    given.set(
+        "group_protocol",
+        &mut config.group_protocol,
+        choice(&[("classic", GroupProtocol::Classic), ("consumer", GroupProtocol::Consumer)]),
+    );
     given.set("connect_timeout", &mut config.connect_timeout, duration);
     given.set("shutdown_timeout", &mut config.shutdown_timeout, duration);
     for (name, property) in given.take_group("kafka_") {
@@ -71,15 +83,33 @@ fn config(given: &mut Sources) -> Option<Config> {
 }
 
 fn job(given: &mut Sources) -> Job {
+    let mut pointer =
+        |name, default: &str| given.take(name, values::pointer).unwrap_or_else(|| vec![default.to_owned()]);
+    let (id_path, type_path) = (pointer("event_id_pointer", "eventId"), pointer("event_type_pointer", "eventType"));
+    let fallback = Fallback {
+        amount_path: pointer("fallback_amount_pointer", "amountCents"),
+        currency_path: pointer("fallback_currency_pointer", "currency"),
+        recent: given.take("fallback_recent", duration).unwrap_or(Duration::from_secs(24 * 60 * 60)),
+        rows: given.take("fallback_scores", values::fallback_rows).unwrap_or_default(),
+    };
+    let ways = [
+        ("dead-letter", (WhenOpen::DeadLetter, false)),
+        ("pause", (WhenOpen::Pause, false)),
+        ("fallback", (WhenOpen::DeadLetter, true)),
+    ];
+    let (when_open, falls_back) = given.take("when_open", choice(&ways)).unwrap_or_default();
+    let types = given.take("event_types", list);
+    given.demand(types.as_ref().is_none_or(|it| !it.is_empty()), "event_types", "an empty list would skip every event");
     let mut topic = |name, default: &str| given.take(name, text).unwrap_or_else(|| default.to_owned());
     Job {
         input_topic: topic("input_topic", "compras.autorizadas"),
         output_topic: topic("output_topic", "compras.analisadas"),
         dlq_topic: topic("dlq_topic", "compras.autorizadas.antifraude.dlq"),
-        event_id_path: given.take("event_id_pointer", values::pointer).unwrap_or_else(|| vec!["eventId".to_owned()]),
-        output_fields: given.take("output_fields", list),
+        purchases: PurchaseCodec { id_path, types, type_path },
+        decisions: DecisionCodec { fields: given.take("output_fields", list) },
+        fallback: falls_back.then_some(fallback),
         threshold: given.take("threshold", values::score).unwrap_or(70.0),
-        guard: guard(given),
+        guard: Guard { when_open, ..guard(given) },
     }
 }
 
@@ -87,7 +117,12 @@ fn guard(given: &mut Sources) -> Guard {
     let mut guard = Guard::default();
     given.set("max_in_flight", &mut guard.max_in_flight, count);
     given.set("timeout", &mut guard.timeout, duration);
-    given.set("deadline", &mut guard.deadline, duration);
+    // A long timeout alone must not be refused for the default deadline.
+    guard.deadline = given.take("deadline", duration).unwrap_or(if guard.timeout > guard.deadline {
+        guard.timeout.saturating_mul(4)
+    } else {
+        guard.deadline
+    });
     given.set("expiry", &mut guard.expiry, duration);
     given.set("retries", &mut guard.retry.retries, count);
     given.set("retry_backoff", &mut guard.retry.backoff, duration);
@@ -99,30 +134,25 @@ fn guard(given: &mut Sources) -> Guard {
     given.set("breaker_min_calls", &mut guard.breaker.min_calls, count);
     given.set("breaker_window", &mut guard.breaker.window, duration);
     given.set("breaker_rest", &mut guard.breaker.rest, duration);
-    given.take("in_doubt", only("retry"));
-    given.take("when_open", only("dead-letter"));
-    given.take("calls_per_second", |_| {
-        Err::<(), _>("this version has no rate limit; ANTIFRAUDE_MAX_IN_FLIGHT bounds the calls at once")
-    });
+    given.set(
+        "in_doubt",
+        &mut guard.in_doubt,
+        choice(&[("retry", InDoubt::Retry), ("lookup", InDoubt::LookUp), ("park", InDoubt::Park)]),
+    );
+    given.set("settle_time", &mut guard.settle_time, duration);
+    given.set("drain", &mut guard.drain, duration);
+    given.set("adapt", &mut guard.adapts, values::switch);
+    given.set("provider_version", &mut guard.version, count);
+    given.set("price", &mut guard.price, quantity);
+    guard.calls_per_second = given.take("calls_per_second", quantity);
+    guard.cap_per_hour = given.take("cap_per_hour", quantity);
+    guard.cap_per_day = given.take("cap_per_day", quantity);
     guard
-}
-
-fn provider(given: &mut Sources) -> Endpoint {
-    let url = given.require("provider_url", "the address that gives risk scores", values::url).unwrap_or_default();
-    given.require("provider_format", "plain sends the whole purchase and reads {\"score\": 0 to 100}", only("plain"));
-    let mut headers = HeaderMap::new();
-    for (name, header) in given.take_group("provider_header_") {
-        match values::header(&name, &header.text) {
-            Ok((name, value)) => drop(headers.insert(name, value)),
-            Err(problem) => given.refuse(&header, problem),
-        }
-    }
-    Endpoint { url, headers }
 }
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use std::time::{Duration, UNIX_EPOCH};
+    use std::time::UNIX_EPOCH;
 
     use umavez::StartFrom;
 
@@ -169,7 +199,7 @@ pub(crate) mod tests {
 
     #[test]
     fn an_empty_list_of_fields_passes_none_on_and_an_empty_secret_is_refused() {
-        assert_eq!(load(Some(file("output_fields = []").path()), &[]).unwrap().job.output_fields, Some(vec![]));
+        assert_eq!(load(Some(file("output_fields = []").path()), &[]).unwrap().job.decisions.fields, Some(vec![]));
         let secret = file("\n");
         assert!(refusal(with(&[("KAFKA_SASL_PASSWORD_FILE", secret.path().to_str().unwrap())])).ends_with("is empty"));
     }
@@ -186,17 +216,27 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn what_is_invalid_ambiguous_or_not_built_is_refused_by_name() {
+    fn what_is_invalid_or_ambiguous_is_refused_by_name() {
         for setting in [
             ("PROVIDER_URL", ""),
             ("PROVIDER_URL", "risk.example/score"),
             ("PROVIDER_FORMAT", ""),
-            ("PROVIDER_FORMAT", "minfraud"),
+            ("PROVIDER_FORMAT", "clearsale"),
+            ("PROVIDER_FORMAT", "missing.toml"),
+            ("PROVIDER_PASSWORD", "x"),
+            ("PROVIDER_USER", "a:b"),
+            ("PROVIDER_CA", "/etc/ca.pem"),
+            ("PROVIDER_ANSWER_KIB", "0"),
             ("PROVIDER_HEADER_IDEMPOTENCY_KEY", "x"),
             ("PROVIDER_HEADER_X", "a\r\nb: c"),
-            ("IN_DOUBT", "park"),
-            ("WHEN_OPEN", "pause"),
-            ("CALLS_PER_SECOND", "10"),
+            ("IN_DOUBT", "never"),
+            ("WHEN_OPEN", "approve"),
+            ("CALLS_PER_SECOND", "1.000"),
+            ("CAP_PER_DAY", "1.500,00"),
+            ("PRICE", "0,05"),
+            ("FALLBACK_SCORES", "100=10,5"),
+            ("FALLBACK_SCORES", "100=10,100=20"),
+            ("EVENT_TYPES", ","),
             ("GROUP_PROTOCOL", "eager"),
             ("THREADS", "2.5"),
             ("THRESHOLD", "70,5"),
@@ -216,6 +256,12 @@ pub(crate) mod tests {
         let secret = file("\u{feff}Bearer s3cret\r\n");
         let settings = with(&[("PROVIDER_HEADER_AUTHORIZATION_FILE", secret.path().to_str().unwrap())]).unwrap();
         assert_eq!(settings.provider.headers["authorization"], "Bearer s3cret");
+
+        let credentials = |settings| with(settings).unwrap().provider.headers["authorization"].clone();
+        assert_eq!(credentials(&[("PROVIDER_USER", "42"), ("PROVIDER_PASSWORD", "a:b")]), "Basic NDI6YTpi");
+        assert_eq!(credentials(&[("PROVIDER_TOKEN", "bearer  s3cret")]), "Bearer s3cret");
+        assert!(refusal(with(&[("PROVIDER_USER", "42"), ("PROVIDER_TOKEN", "x")])).contains("Keep one kind"));
+        assert!(refusal(with(&[("PROVIDER_FORMAT", "MinFraud"), ("IN_DOUBT", "look-up")])).contains("no [look_up]"));
 
         let broken = file("threshold = 1\nprovider_header_authorization = Bearer s3cret");
         let refusals = [

@@ -31,15 +31,9 @@ impl Sources {
         let mut sources = Self::default();
         if let Some(path) = file {
             let text = read_text(path)?;
-            // The error's own display quotes the line, which may hold a secret.
-            let table = text.parse::<toml::Table>().map_err(|error| {
-                let line = 1 + text
-                    .bytes()
-                    .take(error.span().map_or(0, |span| span.start))
-                    .filter(|&byte| byte == b'\n')
-                    .count();
-                anyhow!("{} is not valid TOML at line {line}: {}", path.display(), error.message())
-            })?;
+            let table = text
+                .parse()
+                .map_err(|error| anyhow!("{} is not valid: {}", path.display(), describe(&error, &text)))?;
             let mut layer = Vec::new();
             flatten("", table, &mut layer);
             sources.add_layer(
@@ -135,6 +129,11 @@ impl Sources {
         self.problems.push(format!("{} is not valid: {problem}", given.origin));
     }
 
+    /// For what two settings must meet together.
+    pub(super) fn demand(&mut self, holds: bool, name: &str, problem: &str) {
+        self.problems.extend((!holds).then(|| format!("{} is not valid: {problem}", variable(name))));
+    }
+
     /// Reports every problem at once, and every setting that nothing took.
     pub(super) fn finish(self) -> anyhow::Result<()> {
         let unknown = self.given.iter().map(|(name, given)| {
@@ -152,7 +151,13 @@ fn variable(name: &str) -> String {
     format!("{PREFIX}{}", name.to_ascii_uppercase())
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+/// The error's own display quotes the line, which may hold a secret.
+pub(crate) fn describe(error: &toml::de::Error, text: &str) -> String {
+    let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+    format!("at line {}, {}", 1 + before.filter(|&byte| byte == b'\n').count(), error.message())
+}
+
+pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
     let text =
         std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())

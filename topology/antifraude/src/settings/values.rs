@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use hyper::Uri;
 use hyper::header::{self, HeaderName, HeaderValue};
-use umavez::{GroupProtocol, StartFrom};
+use umavez::StartFrom;
 
+use crate::fallback::Row;
 use crate::provider::IDEMPOTENCY_KEY;
 
 type Parsed<T> = Result<T, &'static str>;
@@ -55,20 +56,43 @@ pub(super) fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
-/// For a choice of which this version has one option.
-pub(super) fn only(option: &'static str) -> impl FnOnce(&str) -> Result<(), String> {
-    move |text| match text.replace('_', "-").eq_ignore_ascii_case(option) {
-        true => Ok(()),
-        false => Err(format!("this version supports only {option}")),
+/// One of these names, in any case and with or without its hyphen.
+pub(super) fn choice<T: Copy>(options: &[(&str, T)]) -> impl FnOnce(&str) -> Result<T, String> {
+    let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
+    move |text| {
+        let chosen = options.iter().find(|(name, _)| bare(name) == bare(text)).map(|(_, value)| *value);
+        chosen.ok_or_else(|| {
+            format!("expected one of {}", options.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
+        })
     }
 }
 
-pub(super) fn group_protocol(text: &str) -> Parsed<GroupProtocol> {
-    match &*text.to_ascii_lowercase() {
-        "classic" => Ok(GroupProtocol::Classic),
-        "consumer" => Ok(GroupProtocol::Consumer),
-        _ => Err("expected classic, or consumer for KIP-848"),
+/// Of money or calls.
+pub(super) fn quantity(text: &str) -> Parsed<f64> {
+    match text.split_once('.') {
+        Some((whole, part)) if part.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') => {
+            Err("that point may mark thousands or decimals. Leave it out, or write another number of decimals")
+        }
+        _ => decimal(text),
     }
+}
+
+/// `[CURRENCY:]UP_TO=SCORE`, with `*` for any amount.
+pub(super) fn fallback_rows(text: &str) -> Parsed<Vec<Row>> {
+    const EXPECTED: &str = "expected rows of an amount and a score from 0 to 100, such as 10000=10, BRL:50000=40, *=80";
+    let mut rows = Vec::<Row>::new();
+    for row in list(text)? {
+        let (condition, points) = row.split_once('=').ok_or(EXPECTED)?;
+        let (currency, up_to) =
+            condition.split_once(':').map_or((None, condition), |(currency, up_to)| (Some(currency), up_to));
+        let up_to = if up_to.trim() == "*" { f64::INFINITY } else { quantity(up_to.trim())? };
+        let row = Row { currency: currency.map(|it| it.trim().to_uppercase()), up_to, score: score(points.trim())? };
+        if rows.iter().any(|other| (&other.currency, other.up_to) == (&row.currency, row.up_to)) {
+            return Err("two rows are for the same amount");
+        }
+        rows.push(row);
+    }
+    Ok(rows)
 }
 
 pub(super) fn start_from(text: &str) -> Parsed<StartFrom> {
@@ -101,13 +125,15 @@ pub(super) fn url(text: &str) -> Parsed<Uri> {
     });
     let url = url.ok_or("expected an http or https URL, such as https://risk.example/score")?;
     match url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
-        true => Err("credentials in the URL are not sent; put them in ANTIFRAUDE_PROVIDER_HEADER_AUTHORIZATION"),
+        true => Err(
+            "credentials in the URL are not sent; put them in ANTIFRAUDE_PROVIDER_USER and ANTIFRAUDE_PROVIDER_PASSWORD",
+        ),
         false => Ok(url),
     }
 }
 
-pub(super) fn header(name: &str, text: &str) -> Parsed<(HeaderName, HeaderValue)> {
-    let name = HeaderName::from_str(&name.replace('_', "-")).map_err(|_| "that is no name for an HTTP header")?;
+pub(crate) fn header(name: &str, text: &str) -> Parsed<(HeaderName, HeaderValue)> {
+    let name = HeaderName::from_str(name).map_err(|_| "that is no name for an HTTP header")?;
     if [
         IDEMPOTENCY_KEY,
         header::CONTENT_TYPE,
@@ -119,7 +145,5 @@ pub(super) fn header(name: &str, text: &str) -> Parsed<(HeaderName, HeaderValue)
     {
         return Err("antifraude decides that header itself");
     }
-    let mut value = HeaderValue::from_str(text).map_err(|_| "a header's value must be one line of text")?;
-    value.set_sensitive(true);
-    Ok((name, value))
+    Ok((name, HeaderValue::from_str(text).map_err(|_| "a header's value must be one line of text")?))
 }
