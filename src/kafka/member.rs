@@ -1,7 +1,7 @@
 //! The consumer that belongs to the group. It answers rebalances and never fetches, so a revoke
 //! that waits for a handover does not stall the partitions that stay.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients};
 use super::logger::{Logger, logs_through_logger};
-use super::native::{Described, describe_topics, member_epoch, member_id};
+use super::native::{Described, describe_group, describe_topics, member_epoch, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
 use super::{Inbox, Mail, lock};
@@ -40,6 +40,7 @@ struct Context {
     tenure: Mutex<Tenure>,
     owes_answer: AtomicBool,
     is_classic: bool,
+    rebalances: AtomicUsize,
     /// A revoke, and when the engine is to hear of it.
     lingering: Mutex<Option<(Instant, Mail)>>,
 }
@@ -53,6 +54,7 @@ impl ConsumerContext for Context {
             Some(TaskId { stream, partition: Partition(element.partition()) })
         };
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
+        self.rebalances.fetch_add(1, SeqCst);
         let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let change = match is_assign {
             true => Change::Assign(tasks.len()),
@@ -79,7 +81,7 @@ impl ConsumerContext for Context {
                     consumer.unsubscribe();
                 }
             }
-            Reaction::Subscribe => subscribe(consumer).unwrap_or_else(|error| self.inbox.fail(error)),
+            Reaction::Subscribe => subscribe(consumer, None).unwrap_or_else(|error| self.inbox.fail(error)),
             Reaction::Ignore => {}
         }
         // A loss too: until it is answered, librdkafka sends heartbeats with no member id, and a broker
@@ -103,8 +105,8 @@ fn numbers(tasks: &[TaskId]) -> Vec<i32> {
     tasks.iter().map(|task| task.partition.0).collect()
 }
 
-fn subscribe(consumer: &BaseConsumer<Context>) -> Result<(), Error> {
-    let inputs: Vec<_> = consumer.context().inputs.iter().map(String::as_str).collect();
+fn subscribe(consumer: &BaseConsumer<Context>, extra: Option<&str>) -> Result<(), Error> {
+    let inputs: Vec<_> = consumer.context().inputs.iter().map(String::as_str).chain(extra).collect();
     consumer.subscribe(&inputs).map_err(|error| Error::Kafka(format!("cannot subscribe: {error}. Start again.")))
 }
 
@@ -132,10 +134,11 @@ impl Member {
             tenure: Mutex::default(),
             owes_answer: AtomicBool::new(false),
             is_classic: plan.config.group_protocol == GroupProtocol::Classic,
+            rebalances: AtomicUsize::new(0),
             lingering: Mutex::default(),
         };
         let member = Arc::new(Self(clients::create(&clients.member(), context)?));
-        subscribe(&member.0)?;
+        subscribe(&member.0, None)?;
 
         let (polled, quit) = (member.clone(), quit.clone());
         super::spawn("member", move || {
@@ -202,6 +205,33 @@ impl Member {
 
     pub(super) fn describe(&self, topics: &[String]) -> KafkaResult<Described> {
         describe_topics(self.0.client(), topics, REQUEST_TIMEOUT)
+    }
+
+    /// How many partitions of the inputs have an owner. `None` unless this member may be what they wait for.
+    ///
+    /// A handover takes two rounds, and the member that gives partitions up must begin the second. If it is killed
+    /// between them, its next process takes its place with no rebalance, and nobody would ever own those partitions.
+    pub(super) fn count_owned_after_a_restart(&self, group: &str) -> Option<usize> {
+        let Context { is_classic, rebalances, inputs, .. } = &**self.0.context();
+        let group = (*is_classic && rebalances.load(SeqCst) == 1)
+            .then(|| describe_group(self.0.client(), group, REQUEST_TIMEOUT))?
+            .ok()?;
+        Some(
+            group
+                .members
+                .iter()
+                .flat_map(|member| &member.partitions)
+                .filter(|(topic, _)| inputs.contains(topic))
+                .count(),
+        )
+    }
+
+    /// A change of this is librdkafka's only way to begin a rebalance and give nothing up.
+    pub(super) fn also_subscribe_to(&self, topic: Option<&str>) {
+        let tenure = lock(&self.0.context().tenure);
+        if tenure.is_member() {
+            subscribe(&self.0, topic).unwrap_or_else(|error| self.0.context().inbox.fail(error));
+        }
     }
 
     /// A revoke that came after a loss is not the one that is meant.

@@ -77,6 +77,10 @@ impl Tenure {
         }
     }
 
+    pub(super) fn is_member(&self) -> bool {
+        self.phase == Phase::Member
+    }
+
     /// Nothing more will be committed.
     pub(super) fn close(&mut self) {
         self.phase = Phase::Closing;

@@ -1,5 +1,6 @@
 //! Notices a topic that is deleted, is made again or grows under a running instance. librdkafka would wait
-//! for it in silence, or go on reading it at the old offsets. It also keeps the list of brokers fresh.
+//! for it in silence, or go on reading it at the old offsets. It also keeps the list of brokers fresh, and finds
+//! partitions that the group has left with no owner.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,6 +28,7 @@ pub(super) fn start(
     let mut known: Vec<_> = facts.0.iter().map(|topic| (topic.id, topic.partitions)).collect();
     let mut next_look = Instant::now() + INTERVAL;
     let mut misses = vec![0; known.len()];
+    let mut looks_with_orphans = 0;
     let watch = move || {
         while !quit.is_cancelled() {
             std::thread::sleep(Duration::from_millis(250));
@@ -35,6 +37,19 @@ pub(super) fn start(
             }
             next_look = Instant::now() + INTERVAL;
             member.metadata(&plan.topics[0]).iter().for_each(|metadata| clients.note_brokers(metadata));
+            let all: i32 = plan.streams.iter().map(|stream| known[stream.input.0].1).sum();
+            let has_orphans =
+                member.count_owned_after_a_restart(&plan.config.application_id).is_some_and(|it| it < all as usize);
+            match std::mem::take(&mut looks_with_orphans) {
+                2 => member.also_subscribe_to(None),
+                // Not at the first look, which may fall within an ordinary handover.
+                1 if has_orphans => {
+                    tracing::warn!("some partitions have no owner; asking the group for a rebalance");
+                    member.also_subscribe_to(Some(plan.name(plan.streams[0].orders)));
+                    looks_with_orphans = 2;
+                }
+                _ => looks_with_orphans = has_orphans.into(),
+            }
             for (name, described) in member.describe(&plan.topics).unwrap_or_default() {
                 let Some(topic) = plan.find(&name) else { continue };
                 // Not at the first miss: a broker that has just started may not know the topic yet.

@@ -334,3 +334,23 @@ fn a_step_that_never_returns_does_not_keep_a_stop_from_ending() {
     let error = umavez_demo::RUNTIME.block_on(instance.shutdown()).unwrap_err();
     assert!(error.to_string().contains("Steps must not block"), "{error}");
 }
+
+#[test]
+fn partitions_get_an_owner_after_a_kill_between_the_two_rounds_of_a_handover() {
+    let mut fleet = Fleet::new(Job::Antifraude, 2);
+    // The handover waits for these calls.
+    fleet.provider.behave(Behaviour { latency: Duration::from_secs(8), errors: 0.0, ..Behaviour::default() });
+    fleet.restart(0);
+    fleet.send(200);
+    wait_for("calls", || fleet.provider.bill().calls > 0);
+    fleet.restart(1);
+    fleet.await_log(0, "handing over");
+    fleet.provider.behave(Behaviour::default());
+    fleet.restart(0);
+    wait_for("a complaint", || fleet.instances.iter().any(|it| it.log().contains("have no owner")));
+    fleet.await_all();
+    // Through the rebalance that undoes the first one's cause.
+    std::thread::sleep(Duration::from_secs(7));
+    fleet.send(200);
+    fleet.finish(1, 1);
+}
