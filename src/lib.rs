@@ -75,7 +75,7 @@ pub use oauth::{OAuth, OAuthToken};
 pub use orders::ErasureKey;
 pub use record::{Header, Headers, Record};
 pub use telemetry::Tally;
-pub use topology::{External, Sourced, Stream, Topology};
+pub use topology::{External, Recall, Sourced, Stream, Topology};
 
 #[cfg(all(doctest, feature = "kafka"))]
 #[doc = include_str!("../docs/library.md")]

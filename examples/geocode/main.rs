@@ -56,7 +56,9 @@ fn topology(url: String) -> Topology {
     let batching = Batching { size: 100, linger: Duration::from_millis(50) };
     let (mut topology, client) = (Topology::new(), Client::builder(TokioExecutor::new()).build_http());
     let geocoder = topology.batch_external("geocoder", guard, batching, move |items: Vec<(Delivery, CallContext)>| {
-        let places = geocode(client.clone(), url.clone(), items.into_iter().map(|(it, _)| it.address).collect());
+        // The id is the plain address, so every spelling gets the same answer.
+        let places =
+            geocode(client.clone(), url.clone(), items.iter().map(|(_, call)| call.idempotency_key().into()).collect());
         async move { Ok(places.await?.into_iter().map(Ok).collect()) }
     });
     let plain_address = |it: &Delivery| it.address.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");

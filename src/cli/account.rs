@@ -24,6 +24,7 @@ struct Line {
     repeated: u64,
     in_doubt: i64,
     abandoned: u64,
+    counts_killed_calls: bool,
     spent_this_hour: f64,
     cap_per_hour: Option<f64>,
     spent_today: f64,
@@ -57,6 +58,7 @@ impl Spending {
                 repeated: bill.repeated,
                 in_doubt: bill.in_doubt,
                 abandoned: bill.abandoned,
+                counts_killed_calls: service.guard.announces(),
                 spent_this_hour: spent(Period::Hour),
                 cap_per_hour: service.guard.cap_per_hour,
                 spent_today: spent(Period::Day),
@@ -85,6 +87,9 @@ impl Report for Spending {
         page.line("");
         let heading = ["external", "paid", "weight", "repeated", "in doubt", "abandoned", "this hour", "today (UTC)"];
         page.table(heading, externals.iter().map(of).collect());
+        if externals.iter().any(|it| !it.counts_killed_calls) {
+            page.line("With the policy retry and no cap, calls that a kill cut short are not counted.");
+        }
         page.line(format_args!(
             "Saved: {saved_by_cache} call(s) by the cache, and {saved_as_duplicates} as duplicates."
         ));

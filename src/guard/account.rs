@@ -39,6 +39,8 @@ impl Display for Weight {
 
 /// What one service has been asked for. The provider has billed at least `paid` calls, and at most `in_doubt` more.
 /// Each item of a batch counts as a call.
+///
+/// Under [`InDoubt::Retry`](crate::InDoubt::Retry) with no cap, it lacks the calls that a kill cut short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Bill {

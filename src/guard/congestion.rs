@@ -18,7 +18,7 @@ const STEP: f64 = 1.05;
 enum Mode {
     /// Nothing shows that load matters.
     Free,
-    /// With the limit and the latency before the last halving, and whether an earlier one helped.
+    /// With the limit to go back to and the latency before the last halving, and whether an earlier one helped.
     Halving { limit: f64, latency: f64, has_helped: bool },
     /// Small steps around the capacity. `safe` is a limit that made calls no slower, and `streak` counts steps up.
     Tracking { safe: f64, streak: i32 },
@@ -85,16 +85,21 @@ impl Congestion {
 
     fn judge(&mut self, latency: f64, used: f64) {
         let ratio = latency / self.unloaded_latency;
-        let halve = |has_helped| (used / 2.0, Mode::Halving { limit: used, latency, has_helped });
+        let halve = |has_helped| {
+            (used / 2.0, Mode::Halving { limit: if has_helped { used } else { self.limit }, latency, has_helped })
+        };
         let (limit, mode) = match self.mode {
             Mode::Halving { latency: before, .. } if latency < 0.85 * before && used > 1.0 => halve(true),
             Mode::Halving { limit, has_helped, .. } => {
                 self.unloaded_latency = latency;
                 (limit, if has_helped { Mode::Tracking { safe: limit, streak: 0 } } else { Mode::Free })
             }
-            Mode::Free if ratio > SUSPECT => halve(false),
+            // A few calls at once overload nobody.
+            Mode::Free if ratio > SUSPECT && used >= 4.0 => halve(false),
             // Latency may grow with the square of the load, and must stay short of the timeout.
-            Mode::Free => (self.limit.max(used * (0.6 * self.timeout / latency).sqrt().clamp(1.2, 2.0)), Mode::Free),
+            Mode::Free => {
+                (self.limit.max((used * (0.6 * self.timeout / latency).sqrt().clamp(1.2, 2.0)).ceil()), Mode::Free)
+            }
             Mode::Tracking { .. } if ratio > SUSPECT => halve(false),
             Mode::Tracking { safe, .. } if ratio > TOLERATED => {
                 // It is not the load that makes it slower, then.

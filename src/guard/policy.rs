@@ -33,8 +33,8 @@ pub struct Guard {
     pub drain: Duration,
     /// What follows a call that was sent and whose answer was not kept.
     pub in_doubt: InDoubt,
-    /// How long the provider may go on with a call that was given up. Only after that is a look-up believed that
-    /// finds nothing. Default: 5 s.
+    /// How long the provider may go on with a call beyond its timeout. Only after that is a look-up believed that
+    /// finds nothing. Default: 3 s.
     pub settle_time: Duration,
     /// What becomes of records while the provider is down.
     pub when_open: WhenOpen,
@@ -64,7 +64,7 @@ impl Default for Guard {
             version: 1,
             drain: LONGEST_DRAIN,
             in_doubt: InDoubt::Retry,
-            settle_time: Duration::from_secs(5),
+            settle_time: Duration::from_secs(3),
             when_open: WhenOpen::DeadLetter,
             price: 1.0,
             cap_per_hour: None,

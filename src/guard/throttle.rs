@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::window::Window;
 
 const STEP: f64 = 0.05;
+const LONGEST_PATIENCE: Duration = Duration::from_secs(120);
 const MEMORY: Duration = Duration::from_secs(30);
 
 /// Below this, a whole call is too coarse a step, and calls are paced.
@@ -87,8 +88,11 @@ impl Throttle {
                 let from = self.limit(now).min(peak as f64);
                 let least = Duration::from_secs_f64(self.span());
                 // Where the provider's limit has held still, it is tried less often: each try costs a hold.
-                let patience = match earlier.filter(|it| (0.8..1.25).contains(&(from / it.from))) {
-                    Some(it) => (2 * it.patience).min((4 * least).max(hold.saturating_mul(60))),
+                // One that refuses everything is down, and has shown no limit.
+                let is_served = self.answers > 0 && now < self.served.1 + 3 * least + hold.min(least);
+                let has_held = |it: &Retreat| (0.8..1.25).contains(&(from / it.from)) && is_served;
+                let patience = match earlier.filter(has_held) {
+                    Some(it) => (2 * it.patience).min((4 * least).max(hold.saturating_mul(60).min(LONGEST_PATIENCE))),
                     None => least,
                 };
                 // A hold hides all but a few of the refusals that the load would get.

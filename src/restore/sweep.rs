@@ -51,37 +51,36 @@ impl Sweep {
 
     /// A key's events are known by their claims, and an event's answers by its id.
     pub(crate) fn erase(&mut self, storage: &dyn Storage, space: Space, erasures: &Erasures) -> Result<(), Error> {
-        let mut events = foldhash::HashSet::default();
+        let (mut events, mut their_keys) = (foldhash::HashSet::default(), foldhash::HashSet::default());
         self.visit(storage, space, Kind::Claim, |sweep, key, value| {
             let Claim { key: record_key, partition, offset, .. } = Claim::read(value)?;
-            let is_of_key = record_key.is_some_and(|it| erasures.cover_key(&it, partition, offset));
+            let is_of_key = record_key.as_ref().is_some_and(|it| erasures.cover_key(it, partition, offset));
             let id = erasures.digest_of(key);
             if is_of_key {
                 events.insert(id);
                 sweep.change(Erasures::mark_of(&id), format::marker(format::deadline(value).unwrap_or(i64::MAX)));
             }
             if is_of_key || erasures.have_id(&id) {
+                their_keys.extend(record_key.map(|it| erasures.secret.digest(&it)));
                 sweep.change(key.into(), Value::new());
             }
             Ok(())
         })?;
         // Whatever the room: once its claim is gone, nothing leads to an answer.
-        for kind in Kind::OF_CALLS {
+        for (kind, found) in [(Kind::Answer, &events), (Kind::Doubt, &events), (Kind::Recent, &their_keys)] {
             storage.scan(space, kind, &mut |key, _| {
                 let id = erasures.digest_of(key);
-                if events.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
+                if found.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
                     self.change(key.into(), Value::new());
                 }
                 Ok(Continue(()))
             })?;
         }
-        [Kind::Recent, Kind::State].into_iter().try_for_each(|kind| {
-            self.visit(storage, space, kind, |sweep, key, _| {
-                if erasures.have_key(&erasures.digest_of(key)) {
-                    sweep.change(key.into(), Value::new());
-                }
-                Ok(())
-            })
+        self.visit(storage, space, Kind::State, |sweep, key, _| {
+            if erasures.have_key(&erasures.digest_of(key)) {
+                sweep.change(key.into(), Value::new());
+            }
+            Ok(())
         })
     }
 }

@@ -38,7 +38,7 @@ use crate::guard::{Lane, Question, Verdict};
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::{Erasures, Rules};
 use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
-use crate::store::{Cache, Key, Kind, Positions, Storage, Value, journal};
+use crate::store::{Cache, Key, Kind, Positions, Space, Storage, Value, journal};
 use crate::time::millis;
 use crate::topology::{Facts, Plan};
 
@@ -72,6 +72,7 @@ pub(crate) struct Task {
     checkpoint: Checkpoint,
     positions: Positions,
     journal_restored_to: Offset,
+    doubted: money::Doubted,
     /// Indexed by source.
     trackers: [Tracker; 2],
     rules: Rules,
@@ -105,6 +106,10 @@ impl Task {
         let mut task = Self {
             id,
             positions,
+            doubted: money::Doubted::read(
+                &*storage,
+                Space::new(plan.name(plan.streams[id.stream].input), id.partition),
+            )?,
             journal_restored_to: checkpoint.account.journal_end,
             trackers: checkpoint.moving_marks().map(|mark| Tracker::new(mark)),
             rules: restored.rules,
@@ -293,7 +298,7 @@ impl Task {
 
     fn collect_questions(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
         let waiting = self.waitlist.get_mut(slot);
-        self.bench.add_doubts(&self.plan, waiting.trip, unix_ms)?;
+        self.bench.add_doubts(&self.plan, &self.doubted, waiting.trip, unix_ms)?;
         let lane = if waiting.trip.source == Source::Input { Lane::Fresh } else { Lane::Letters };
         waiting.awaited_answers += self.bench.questions.len();
         self.awaited_answers += self.bench.questions.len();

@@ -1,14 +1,45 @@
 //! A task's account, and its calls in doubt.
 
+use std::ops::ControlFlow::{Break, Continue};
+
 use super::Task;
 use super::letter::Trip;
 use super::pass::Workbench;
 use crate::error::Error;
 use crate::guard::{Account, Doubt, Finding, InDoubt, Question, Usage};
-use crate::ids::{Offset, Source};
-use crate::store::{Key, Kind, Value, format};
+use crate::ids::Offset;
+use crate::store::{Key, Kind, Space, Storage, Value, format};
 use crate::time::millis;
 use crate::topology::{Facts, Plan};
+
+/// Hashes of the keys that may have a doubt, which spare nearly every call a read of the disk. `None` if they are too many.
+pub(super) struct Doubted(Option<foldhash::HashSet<u64>>);
+
+impl Doubted {
+    const MOST: usize = 20_000;
+
+    pub(super) fn read(storage: &dyn Storage, space: Space) -> Result<Self, Error> {
+        let mut doubted = Self(Some(foldhash::HashSet::default()));
+        storage.scan(space, Kind::Doubt, &mut |key, _| {
+            doubted.add(key);
+            Ok(if doubted.0.is_some() { Continue(()) } else { Break(()) })
+        })?;
+        Ok(doubted)
+    }
+
+    /// An answer's key has the hash of its doubt's.
+    fn hash(key: &[u8]) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(key.get(1..).unwrap_or_default())
+    }
+
+    fn add(&mut self, key: &[u8]) {
+        self.0.take_if(|all| all.insert(Self::hash(key)) && all.len() > Self::MOST);
+    }
+
+    fn may_have(&self, key: &[u8]) -> bool {
+        self.0.as_ref().is_none_or(|all| all.contains(&Self::hash(key)))
+    }
+}
 
 impl Workbench {
     fn doubt(&mut self, key: &Key, unix_ms: i64) -> Result<Option<Doubt>, Error> {
@@ -16,14 +47,12 @@ impl Workbench {
     }
 
     /// Tells the last run's questions of earlier calls for the same ids.
-    pub(super) fn add_doubts(&mut self, plan: &Plan, trip: Trip, unix_ms: i64) -> Result<(), Error> {
+    pub(super) fn add_doubts(&mut self, plan: &Plan, doubted: &Doubted, trip: Trip, unix_ms: i64) -> Result<(), Error> {
         let mut questions = std::mem::take(&mut self.questions);
-        for Question { external, subject, doubt, .. } in &mut questions {
+        for Question { external, subject, doubt, .. } in
+            questions.iter_mut().filter(|it| doubted.may_have(&it.subject.key))
+        {
             let guard = &plan.externals[external.0].guard;
-            // Otherwise it would only count a repeat, and a fresh record seldom is one.
-            if !guard.announces() && trip.source == Source::Input && !trip.has_ticket {
-                continue;
-            }
             let key = Kind::Doubt.beside(&subject.key);
             *doubt = self.doubt(&key, unix_ms)?;
             // A doubt that came after the letter is of this very redrive, cut short.
@@ -46,6 +75,9 @@ impl Task {
             _ => self.bench.cache.get_unexpired(&key, unix_ms)?.is_none(),
         };
         if is_news && !self.bench.is_erased(&key, unix_ms)? {
+            if Kind::of(&key) == Some(Kind::Doubt) {
+                self.doubted.add(&key);
+            }
             self.keep_first_answer(key, value);
         }
         Ok(())

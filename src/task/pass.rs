@@ -309,12 +309,15 @@ impl<'a> Pass<'a> {
     }
 
     /// Keeps a value that expires for the record's key, if it has one and the ledger takes it.
-    pub(crate) fn remember(&mut self, store: &StoreName, value: Value) {
-        let Some(key) = self.record.key.map(|key| store.key(key)) else { return };
+    pub(crate) fn remember(&mut self, store: &StoreName, value: Value, is_new: bool) -> Result<(), Error> {
+        let Some(key) = self.record.key.map(|key| store.key(key)) else { return Ok(()) };
         let size = Outgoing { key: Some(&key), value: Some(&value), ..Outgoing::default() }.size();
-        if size <= self.bench.max_ledger_bytes && !format::has_expired(&value, self.unix_ms) {
+        let kept = if is_new { None } else { self.stored(&key)? };
+        let to_outlast = kept.and_then(|it| format::deadline(&it)).unwrap_or(self.unix_ms);
+        if size <= self.bench.max_ledger_bytes && !format::has_expired(&value, to_outlast) {
             self.progress.writes.push((key, value));
         }
+        Ok(())
     }
 
     pub(crate) fn recall<A: DeserializeOwned>(&mut self, store: &StoreName) -> Result<Option<A>, Error> {

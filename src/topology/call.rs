@@ -20,6 +20,26 @@ pub enum Sourced<Answer> {
     Fallback(Answer),
 }
 
+/// Which of a key's answers a [fallback](crate::Stream::call_or_else) is offered: the last one that meets this.
+#[derive(Debug)]
+pub struct Recall<Answer> {
+    within: Duration,
+    only: fn(&Answer) -> bool,
+}
+
+impl<Answer> Recall<Answer> {
+    /// Those that were bought within this time. With none, nothing is kept for it.
+    pub fn within(within: Duration) -> Self {
+        Self { within, only: |_| true }
+    }
+
+    /// Of those, only the ones that `is_of_use`.
+    #[must_use]
+    pub fn only(self, is_of_use: fn(&Answer) -> bool) -> Self {
+        Self { only: is_of_use, ..self }
+    }
+}
+
 pub(super) type Substitute<V, Answer> = Box<dyn Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync>;
 
 /// `U` is what the next step gets beside the value.
@@ -28,29 +48,38 @@ pub(super) struct CallStep<V, Answer, U> {
     answers: StoreName,
     /// Each key's last answer, and by how long it goes before the answer itself. Only with a fallback.
     recent: Option<(StoreName, i64)>,
+    is_of_use: fn(&Answer) -> bool,
     fallback: Option<Step<(V, Failure)>>,
     present: fn(Answer) -> U,
     next: Step<(V, U)>,
 }
 
 impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, Answer, Sourced<Answer>> {
-    pub(super) fn or_else(self, service: &Service, recent: Duration, substitute: Substitute<V, Answer>) -> Self {
+    pub(super) fn or_else(self, service: &Service, recall: Recall<Answer>, substitute: Substitute<V, Answer>) -> Self {
         let (store, next) = (service.store(Kind::Recent), self.next.clone());
-        let sooner_by = millis(service.guard.expiry.saturating_sub(recent));
-        let recent = (!recent.is_zero()).then(|| (store.clone(), sooner_by));
+        let sooner_by = millis(service.guard.expiry.saturating_sub(recall.within));
+        let recent = (!recall.within.is_zero()).then(|| (store.clone(), sooner_by));
         // The key's earlier records may yet bring it an answer.
         let fallback = Gate::KeysTurn.before(move |pass, (value, failure): (V, Failure)| {
             let answer = substitute(&value, pass.recall(&store)?).ok_or(failure)?;
             pass.count_fallback();
             next(pass, (value, Sourced::Fallback(answer)))
         });
-        Self { recent, fallback: Some(fallback), ..self }
+        Self { recent, is_of_use: recall.only, fallback: Some(fallback), ..self }
     }
 }
 
 impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> CallStep<V, Answer, U> {
     pub(super) fn new(id: ExternalId, service: &Service, present: fn(Answer) -> U, next: Step<(V, U)>) -> Self {
-        Self { id, answers: service.store(Kind::Answer), recent: None, fallback: None, present, next }
+        Self {
+            id,
+            answers: service.store(Kind::Answer),
+            recent: None,
+            is_of_use: |_| true,
+            fallback: None,
+            present,
+            next,
+        }
     }
 
     pub(super) fn into_step<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Step<V> {
@@ -65,7 +94,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
         let Some(key) = pass.key_for_id(&self.answers, &id)? else { return Ok(()) };
         if let Some(stored) = pass.stored(&key)? {
             pass.count_cache_hit();
-            return self.go_on(pass, value, &stored);
+            return self.go_on(pass, value, &stored, false);
         }
         let subject = Arc::new(Subject { task: pass.task(), key, id });
         pass.ask(Question {
@@ -77,7 +106,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
 
         let step = self.clone();
         pass.park(move |pass| match (pass.stored(&subject.key)?, pass.take_failure(&subject.key), &step.fallback) {
-            (Some(stored), ..) => step.go_on(pass, value, &stored),
+            (Some(stored), ..) => step.go_on(pass, value, &stored, true),
             (None, Some(failure), Some(fallback)) => fallback(pass, (value, failure)),
             (None, Some(failure), None) => Err(failure.into()),
             // It expired while the record waited for another call.
@@ -85,10 +114,10 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
         })
     }
 
-    fn go_on(&self, pass: &mut Pass<'_>, value: V, stored: &Value) -> Flow {
+    fn go_on(&self, pass: &mut Pass<'_>, value: V, stored: &Value, is_new: bool) -> Flow {
         let answer = crate::task::read_answer(&self.answers, stored)?;
-        if let Some((store, sooner_by)) = &self.recent {
-            pass.remember(store, format::expiring_sooner(stored, *sooner_by));
+        if let Some((store, sooner_by)) = self.recent.as_ref().filter(|_| (self.is_of_use)(&answer)) {
+            pass.remember(store, format::expiring_sooner(stored, *sooner_by), is_new)?;
         }
         (self.next)(pass, (value, (self.present)(answer)))
     }

@@ -8,7 +8,7 @@ mod stream;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use call::Sourced;
+pub use call::{Recall, Sourced};
 pub use external::External;
 pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts, require_name};
 pub use stream::Stream;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Topology;
-use super::call::{CallStep, Sourced};
+use super::call::{CallStep, Recall, Sourced};
 use super::external::External;
 use crate::codec::{Decode, Encode};
 use crate::ids::ExternalId;
@@ -205,13 +205,13 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
 
     /// Like [`call`](Self::call), with a stand-in where the record would become a transient dead letter.
     ///
-    /// `fallback` gets the last answer that the record's key had, if that was bought within `recent`. Where it gives
+    /// `fallback` gets the last answer that the record's key had, as far as `recall` allows. Where it gives
     /// `None`, the record is dead-lettered after all.
     pub fn call_or_else<Answer, Id>(
         mut self,
         external: &External<V, Answer>,
         id: impl Fn(&V) -> Id + Send + Sync + 'static,
-        recent: Duration,
+        recall: Recall<Answer>,
         fallback: impl Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync + 'static,
     ) -> Stream<'t, (V, Sourced<Answer>)>
     where
@@ -222,7 +222,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         let (index, service) = (self.enlist(external), external.service.clone());
         self.link(move |next| {
             CallStep::new(index, &service, Sourced::Provider, next)
-                .or_else(&service, recent, Box::new(fallback))
+                .or_else(&service, recall, Box::new(fallback))
                 .into_step(id)
         })
     }

@@ -62,3 +62,25 @@ fn one_bad_item_that_gets_its_batch_refused_takes_no_other_with_it() {
     job.run_until_idle();
     assert_eq!((job.requests().len(), job.output().len(), texts(&job.dead_letters())), (5, 3, vec!["e2".into()]));
 }
+
+#[test]
+fn a_kill_parks_no_item_that_lingers() {
+    let mut job = batching(Guard { in_doubt: InDoubt::Park, ..Guard::default() });
+    send_many(&mut job, "e", 6);
+    job.advance(millis(50));
+    job.crash();
+    job.run_until_idle();
+    assert_eq!((job.output().len(), job.total_calls()), (6, 6));
+}
+
+#[test]
+fn an_item_near_its_deadline_shortens_no_others_timeout() {
+    let mut job = batching(Guard::default());
+    job.reply_to_all(|_| score().after(seconds(1)));
+    job.reply("late", [Reply::error(CallError::RetryAfter("503".into(), millis(14_800))), score()]);
+    job.send("a", "late");
+    job.advance(millis(14_850));
+    job.send("b", "fresh");
+    job.run_until_idle();
+    assert_eq!(requests(&job), ["late", "late fresh"]);
+}

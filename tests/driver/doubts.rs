@@ -152,3 +152,16 @@ fn look_up_without_a_way_to_look_up_is_refused() {
     topology.stream("in", Text).call(&risk, String::clone).map(|(_, score)| score).to("out", Text);
     assert!(TestDriver::with(topology, Setup::default()).unwrap_err().to_string().contains("look_up_with"));
 }
+
+#[test]
+fn paid_once_a_long_call_that_a_kill_cut_short_gets_its_whole_timeout_to_be_billed() {
+    let guard = Guard { timeout: seconds(60), deadline: seconds(600), in_doubt: InDoubt::LookUp, ..Guard::default() };
+    let mut job = job_with(guard, Setup::default());
+    job.reply_to_look_ups(|_| Reply::not_found());
+    job.send("card", "e1");
+    kill_in_flight(&mut job);
+    job.advance(seconds(59));
+    job.reply_to_look_ups(|_| Reply::answer(9u8));
+    job.run_until_idle();
+    assert_eq!((texts(&job.output()), job.calls("e1")), (vec!["e1=9".into()], 1));
+}

@@ -106,7 +106,8 @@ fn refusals_and_throttling_never_open_the_breaker() {
         job.reply_to_all(move |_| Reply::error(error.clone()));
         send_many(&mut job, "e", 100);
         job.run_until_idle();
-        assert_eq!((job.dead_letters().len(), breaker(&job)), (100, BreakerState::Closed));
+        let first_letters = headers(&job.dead_letters(), "umavez.redrives").iter().filter(|it| *it == "0").count();
+        assert_eq!((first_letters, breaker(&job)), (100, BreakerState::Closed));
     }
 }
 
@@ -162,4 +163,17 @@ fn a_slow_success_from_before_the_breaker_opened_is_kept_but_closes_nothing() {
     job.send("a", "early");
     outage(&mut job);
     assert_eq!((texts(&job.output()), breaker(&job)), (vec!["early=7".into()], BreakerState::Open));
+}
+
+#[test]
+fn a_provider_that_got_slower_under_quiet_traffic_still_gets_every_slot() {
+    let mut job = job();
+    for number in 0..300 {
+        job.reply_to_all(move |_| score().after(millis(if number < 40 { 300 } else { 700 })));
+        job.send("card", format!("quiet{number}"));
+        job.advance(seconds(2));
+    }
+    send_many(&mut job, "e", 3000);
+    job.advance(seconds(30));
+    assert_eq!(job.status().externals[0].calls_in_flight, 64);
 }

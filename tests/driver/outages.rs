@@ -2,7 +2,7 @@
 
 use umavez::codec::Text;
 use umavez::testing::{Reply, Setup, TestDriver};
-use umavez::{CallError, ErasureKey, Guard, InDoubt, Topology, WhenOpen};
+use umavez::{CallError, ErasureKey, Guard, InDoubt, Recall, Topology, WhenOpen};
 
 use crate::jobs::*;
 
@@ -48,7 +48,9 @@ fn falling_back(in_doubt: InDoubt) -> TestDriver {
     topology
         .stream("in", Text)
         .dedup_by(String::clone)
-        .call_or_else(&risk, String::clone, seconds(600), |id, last| last.or(id.starts_with("small").then_some(50)))
+        .call_or_else(&risk, String::clone, Recall::within(seconds(600)), |id, last| {
+            last.or(id.starts_with("small").then_some(50))
+        })
         .map(|(id, score)| format!("{id}={score:?}"))
         .to("out", Text);
     let mut setup = Setup::default();
@@ -80,14 +82,16 @@ fn a_fallback_is_the_keys_recent_answer_or_the_programs_and_is_never_stored() {
 
 #[test]
 fn no_fallback_stands_in_for_a_parked_call_or_uses_an_erased_answer() {
-    let mut job = falling_back(InDoubt::Park);
-    job.answer("first", 7u8);
-    job.reply("small", [Reply::hang()]);
-    [("a", "first"), ("b", "small")].into_iter().for_each(|(key, id)| job.send(key, id));
-    job.run_until_idle();
-    job.forget_key("a");
-    job.run_until_idle();
-    job.send("a", "later");
-    job.run_until_idle();
-    assert_eq!((job.output().len(), causes(&job)), (1, vec!["in-doubt".into(), "unavailable".into()]));
+    for forget in [|job: &mut TestDriver| job.forget_key("a"), |job: &mut TestDriver| job.forget_id("first")] {
+        let mut job = falling_back(InDoubt::Park);
+        job.answer("first", 7u8);
+        job.reply("small", [Reply::hang()]);
+        [("a", "first"), ("b", "small")].into_iter().for_each(|(key, id)| job.send(key, id));
+        job.run_until_idle();
+        forget(&mut job);
+        job.run_until_idle();
+        job.send("a", "later");
+        job.run_until_idle();
+        assert_eq!((job.output().len(), causes(&job)), (1, vec!["in-doubt".into(), "unavailable".into()]));
+    }
 }

@@ -15,7 +15,7 @@ use crate::vendors::{self, Vendor};
 
 fn purchase(id: &str, cents: u64) -> Value {
     json!({
-        "eventId": id, "pan": "4111", "amountCents": cents, "currency": "Brl", "occurredAt": "2027-01-02T10:00:00.250-03:00",
+        "eventId": id, "pan": "4111", "ip": "2001:db8::1", "amountCents": cents, "currency": "Brl", "occurredAt": "2027-01-02T10:00:00.250-03:00",
         "customer": { "id": 77, "name": "Ana & \"Bia\"", "email": "ana+1@example.com" }, "stripePaymentMethod": "pm_1",
     })
 }
@@ -49,7 +49,7 @@ fn decide_with(vendor: Vendor, path: &str, settings: &[(&str, &str)]) -> usize {
 #[test]
 fn minfraud_scores_and_bills_a_lost_answer_again() {
     let settings = [("PROVIDER_FORMAT", "minfraud"), ("PROVIDER_USER", "42"), ("PROVIDER_PASSWORD", "licence")];
-    assert_eq!(decide_with(vendors::minfraud, "/minfraud/v2.0/score", &settings), 3);
+    assert_eq!(decide_with(vendors::minfraud, "/minfraud/v2.0/score", &settings), 4);
 }
 
 #[test]

@@ -65,7 +65,8 @@ pub(crate) fn serve(vendor: Vendor) -> (String, Arc<Mutex<Books>>) {
     (address, books)
 }
 
-/// The real one only warns of a bad field, and scores without it. This one refuses, so that a test shows it.
+/// The real one only warns of a bad field, and scores without it. This one does so for the amount, and otherwise refuses,
+/// so that a test shows it.
 pub(crate) fn minfraud(request: &Request, books: &mut Books) -> (u16, Value) {
     let (body, error) = (request.json(), |status, code| (status, json!({ "code": code, "error": "…" })));
     let known = ["device", "event", "account", "email", "billing", "payment", "credit_card", "order"];
@@ -76,7 +77,14 @@ pub(crate) fn minfraud(request: &Request, books: &mut Books) -> (u16, Value) {
     match body["order"]["amount"].as_f64() {
         _ if (&request.method, &*request.path) != (&Method::POST, "/minfraud/v2.0/score") => (404, Value::Null),
         _ if !request.has_basic("42:licence") => error(401, "AUTHORIZATION_INVALID"),
-        Some(amount) if is_valid && amount > 0.01 => {
+        Some(0.01) => {
+            books.billed += 1;
+            (
+                200,
+                json!({ "risk_score": 0.1, "warnings": [{ "code": "X" }, { "code": "INPUT_INVALID", "input_pointer": "/order/amount" }] }),
+            )
+        }
+        Some(amount) if is_valid => {
             books.billed += 1;
             (
                 200,
@@ -92,6 +100,7 @@ pub(crate) fn konduto(request: &Request, books: &mut Books) -> (u16, Value) {
         |status, found| (status, json!({ "status": "error", "message": { "where": "/", "why": { "found": found } } }));
     let (body, ok) = (request.json(), |order: &Value| (200, json!({ "status": "ok", "order": order })));
     let is_valid = ["id", "name", "email"].iter().all(|field| body["customer"][field].is_string())
+        && body["ip"].as_str().is_none_or(|ip| ip.parse::<std::net::Ipv4Addr>().is_ok())
         && body["purchased_at"].as_str().is_none_or(|time| time.len() == 20 && time.ends_with('Z'))
         && body["payment"]
             .as_array()

@@ -152,10 +152,14 @@ fn a_healthy_provider_gets_every_slot_also_after_it_got_slower_or_lifted_its_lim
         (healthy(1.2), healthy(1.2)),
         (healthy(0.1), healthy(0.8)),
         (Provider { limit: Limit::AtOnce(10), ..healthy(0.4) }, healthy(0.4)),
+        (Provider { limit: Limit::AtOnce(0), retry_after: Some(Duration::from_secs(2)), ..healthy(0.4) }, healthy(0.4)),
         (Provider { limit: Limit::Queue(40), ..healthy(0.4) }, healthy(0.4)),
     ] {
         let run = run(1, 180.0, |time| if time < 15.0 { before } else { after });
         let share = run.per_second * after.latency / SLOTS as f64;
-        assert!(share > 0.98 && run.letters == 0, "{share} after {before:?}: {run:?}");
+        assert!(
+            share > 0.98 && (run.letters == 0 || matches!(before.limit, Limit::AtOnce(0))),
+            "{share} after {before:?}: {run:?}"
+        );
     }
 }

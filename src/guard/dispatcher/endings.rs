@@ -12,7 +12,7 @@ use crate::guard::doubt::{Doubt, Finding};
 use crate::guard::policy::{Guard, InDoubt};
 use crate::store::Value;
 use crate::task::{Cause, Failure};
-use crate::time::Now;
+use crate::time::{Now, millis};
 
 /// An attempt's end for one question, with no answer.
 struct Setback {
@@ -116,7 +116,7 @@ impl Dispatcher {
     fn handle_answer(&mut self, subject: &Arc<Subject>, value: Value, purpose: Purpose, stake: Option<Stake>) {
         self.metrics.answered.increment(1);
         let (weight, ask) = (self.service.weight_of(&value), self.asks.get(subject));
-        self.heaviest = self.heaviest.max(weight);
+        self.heaviest = Weight(self.heaviest.0 - self.heaviest.0 / 16).max(weight);
         let paid = Bill { paid: 1, weight, ..Bill::default() };
         // A call in doubt was charged at the price.
         let settled = (Bill { in_doubt: -1, ..paid }, weight.minus(self.service.price()));
@@ -185,7 +185,8 @@ impl Dispatcher {
     fn handle_setback(&mut self, subject: &Arc<Subject>, stake: Stake, setback: Setback, flight: &Flight, now: Now) {
         self.metrics.failed(setback.failure.cause);
         if setback.may_be_billed && flight.ticket.purpose == Purpose::Call {
-            let doubt = Doubt::after(self.asks.get(subject).and_then(Ask::doubt), now.unix_ms);
+            let sent = now.unix_ms - millis(now.instant.saturating_duration_since(flight.began));
+            let doubt = Doubt::after(self.asks.get(subject).and_then(Ask::doubt), sent);
             self.asks.get_mut(subject).into_iter().for_each(|ask| ask.raise(doubt, &self.guard, now));
             let (repeated, abandoned) = (stake.is_repeat.into(), flight.is_draining.into());
             self.metrics.abandoned.increment(abandoned);

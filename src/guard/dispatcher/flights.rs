@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::{Action, Dispatcher, Phase, Queue, Timer};
+use super::{Action, Dispatcher, Line, Phase, Queue, Timer};
 use crate::guard::breaker::{Permit, Sign};
 use crate::guard::call::{Attempt, CallContext, Items, Purpose, Ticket};
 use crate::guard::doubt::Finding;
 use crate::guard::health::Lane;
+use crate::guard::policy::InDoubt;
 use crate::ids::TaskId;
 
 pub(super) struct Flight {
@@ -57,12 +58,14 @@ impl Dispatcher {
 
     /// False if nothing could start.
     pub(super) fn launch(&mut self, lane: Lane, now: Instant) -> bool {
-        let ready = &self.lines[lane as usize].ready;
-        if ready.is_empty() || self.lingers_until(ready).is_some_and(|until| now < until) {
+        let Line { ready, announcing, .. } = &self.lines[lane as usize];
+        // What is announced has lingered, and waits only for the rest of its batch.
+        let may_linger = *announcing > 0 || !self.guard.announces();
+        if ready.is_empty() || may_linger && self.lingers_until(ready).is_some_and(|until| now < until) {
             return false;
         }
         let most = self.openings(lane, 0, now).min(self.service.batching.size);
-        let (serial, mut purpose, mut timeout) = (self.serial + 1, Purpose::Call, self.guard.timeout);
+        let (serial, mut purpose, mut timeout) = (self.serial + 1, Purpose::Call, Duration::ZERO);
         let (line, mut subjects, mut stakes) = (&mut self.lines[lane as usize], SmallVec::new(), SmallVec::new());
         while stakes.len() < most
             && let Some(ask) = line.ready.front().and_then(|subject| self.asks.get_mut(subject))
@@ -71,7 +74,7 @@ impl Dispatcher {
             if goes_alone && !stakes.is_empty() {
                 break;
             }
-            (purpose, timeout) = (ask.purpose(&self.guard), timeout.min(ask.time_left));
+            (purpose, timeout) = (ask.purpose(&self.guard), timeout.max(ask.time_left));
             let intent = if let Phase::Ready(intent) = ask.phase { intent } else { None };
             let is_repeat = ask.doubt().is_some_and(|doubt| doubt.finding != Finding::NotBilled);
             stakes.push(Stake { intent, is_repeat });
@@ -92,6 +95,9 @@ impl Dispatcher {
         }
         self.serial = serial;
         let (ticket, permit) = (Ticket { external: self.external, serial, purpose, subjects }, self.health.admit(lane));
+        // An attempt that the deadline cut short would be in doubt.
+        let timeout =
+            if self.guard.in_doubt == InDoubt::Retry { timeout.min(self.guard.timeout) } else { self.guard.timeout };
         let timer = (now + timeout, serial);
         self.start(Flight { ticket, stakes, lane, timer, began: now, permit, has_stalled: false, is_draining: false });
         true

@@ -22,13 +22,12 @@ impl Dispatcher {
             if wanted == 0 {
                 self.withdraw(lane);
             }
-            let lingers = self.lingers_until(&self.lines[lane as usize].unannounced).is_some_and(|until| now < until);
+            let (size, line) = (self.service.batching.size, &self.lines[lane as usize]);
+            let (queued, room) = (line.unannounced.len(), wanted.saturating_sub(line.announcing + line.ready.len()));
+            let lingers = queued >= size || self.lingers_until(&line.unannounced).is_some_and(|until| now < until);
+            let count = if lingers { queued - queued % size } else { queued }.min(room);
             let line = &mut self.lines[lane as usize];
-            while self.terms.is_sure
-                && !lingers
-                && line.announcing + line.ready.len() < wanted
-                && let Some(subject) = line.unannounced.pop_front()
-            {
+            for subject in line.unannounced.drain(..if self.terms.is_sure { count } else { 0 }) {
                 let Some(ask) = self.asks.get_mut(&subject) else { continue };
                 self.serial += 1;
                 (ask.phase, line.announcing) = (Phase::Announcing(self.serial), line.announcing + 1);

@@ -140,9 +140,9 @@ impl Ask {
     }
 
     fn raise(&mut self, doubt: Doubt, guard: &Guard, now: Now) {
-        let age =
-            Duration::from_millis(now.unix_ms.saturating_sub(doubt.since).clamp(0, millis(guard.settle_time)) as u64);
-        self.trouble().doubt = Some((doubt, now.instant + guard.settle_time.saturating_sub(age)));
+        let longest = guard.timeout + guard.settle_time;
+        let age = Duration::from_millis(now.unix_ms.saturating_sub(doubt.since).clamp(0, millis(longest)) as u64);
+        self.trouble().doubt = Some((doubt, now.instant + longest.saturating_sub(age)));
     }
 }
 
@@ -199,7 +199,7 @@ pub(crate) struct Dispatcher {
     /// Of the latest call that was answered.
     last_success_began: Option<Instant>,
     last_refused: Option<Arc<Subject>>,
-    /// What a call in flight is taken to weigh.
+    /// Of the recent answers. A call in flight is taken to weigh as much.
     heaviest: Weight,
     draining: Vec<TaskId>,
     actions: VecDeque<Action>,

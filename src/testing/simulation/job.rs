@@ -97,7 +97,12 @@ impl Job {
             events = events.stateful("counts", count);
         }
         if self.shape != Shape::Count && self.falls_back {
-            let called = events.call_or_else(&risk, |event| event.0.clone(), Duration::from_secs(20), |_, last| last);
+            let called = events.call_or_else(
+                &risk,
+                |event| event.0.clone(),
+                crate::Recall::within(Duration::from_secs(20)),
+                |_, last| last,
+            );
             events = called
                 .map(|((id, _, count), answer)| (id, if let Sourced::Provider(it) = answer { it } else { 0 }, count));
         } else if self.shape != Shape::Count {

@@ -45,15 +45,21 @@ fn object<'a>(bytes: &'a [u8], unquoted: &'a mut String) -> Result<JsonText<'a>,
 impl PurchaseCodec {
     /// Other types need no id, and with their type in a header need not be JSON. An event of no type is not
     /// skipped: a mistyped pointer would drop every purchase in silence.
-    fn is_chosen(&self, text: Option<JsonText<'_>>, headers: Headers<'_>) -> Result<bool, CodecError> {
+    fn is_chosen(&self, text: &Result<JsonText<'_>, CodecError>, headers: Headers<'_>) -> Result<bool, CodecError> {
         let Some(types) = &self.types else { return Ok(true) };
-        let field = text.and_then(|text| text.digest(&self.type_path).ok()?.found).filter(|&found| found != "null");
-        let field = field.map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
-        let header = || ["eventType", "type", "ce_type"].into_iter().find_map(|name| headers.text(name));
-        let own = field.as_deref().or_else(header).ok_or_else(|| {
-            CodecError::new("there is no event type: not in the value, nor in a header eventType, type or ce_type")
+        let field =
+            text.clone().and_then(|text| Ok(text.digest(&self.type_path)?.found.filter(|&found| found != "null")));
+        let own = match (field, ["eventType", "type", "ce_type"].into_iter().find_map(|name| headers.text(name))) {
+            (Ok(Some(json)), _) => id_in_field(json).ok(),
+            (_, Some(header)) => Some(header.into()),
+            (field, None) => field.map(|_| None)?,
+        };
+        let own = own.map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty()).ok_or_else(|| {
+            CodecError::new(
+                "there is no event type: no text or integer in the value, nor a header eventType, type or ce_type",
+            )
         })?;
-        Ok(types.iter().any(|chosen| chosen.to_lowercase() == own.trim().to_lowercase()))
+        Ok(types.iter().any(|chosen| chosen.to_lowercase() == own))
     }
 }
 
@@ -64,7 +70,7 @@ impl Decode for PurchaseCodec {
     fn decode(&self, bytes: &[u8], headers: Headers<'_>) -> Result<Self::Item, CodecError> {
         let mut unquoted = String::new();
         let text = object(bytes, &mut unquoted);
-        if !self.is_chosen(text.as_ref().ok().copied(), headers)? {
+        if !self.is_chosen(&text, headers)? {
             return Ok(None);
         }
         let text = text?;

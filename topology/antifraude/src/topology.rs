@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use umavez::{Guard, Sourced, Topology};
+use umavez::{Guard, Recall, Sourced, Topology};
 
 use crate::decision::{DecisionCodec, decide};
 use crate::fallback::Fallback;
@@ -39,11 +39,12 @@ pub(crate) fn build(job: Job, provider: Provider) -> Topology {
         .dedup_within(job.guard.expiry, event_id);
     let scored = match job.fallback {
         None => purchases.call(&risk, event_id).map(|(purchase, score)| (purchase, Sourced::Provider(score))),
-        Some(fallback) => {
-            purchases.call_or_else(&risk, event_id, fallback.recent, move |purchase, last: Option<Score>| {
-                last.flatten().or_else(|| fallback.by_amount(purchase)).map(Some)
-            })
-        }
+        Some(fallback) => purchases.call_or_else(
+            &risk,
+            event_id,
+            Recall::within(fallback.recent).only(Score::is_some),
+            move |purchase, last: Option<Score>| last.flatten().or_else(|| fallback.by_amount(purchase)).map(Some),
+        ),
     };
     scored.try_map(move |(purchase, score)| decide(purchase, score, job.threshold)).to(job.output_topic, job.decisions);
     topology
@@ -163,10 +164,16 @@ mod tests {
         }
         job.send_record(&TestRecord::new("card", "\0Avro").with_header("ce_type", "refunded"));
         job.send_record(&TestRecord::new("card", r#"{"eventId":"c"}"#).with_header("type", "authorized"));
-        job.send("card", r#"{"eventId":"d"}"#);
+        for untyped in
+            ["", r#","eventType":"""#, r#","eventType":{"name":"authorized"}"#, r#","eventType":"authorized","#]
+        {
+            job.send("card", format!(r#"{{"eventId":"d"{untyped}}}"#));
+        }
         job.run_until_idle();
         assert_eq!((job.requests().concat().concat(), job.status().tally.filtered), ("abc".into(), 2));
-        assert!(matches!(&*job.dead_letters(), [letter] if letter.text().contains(r#""d""#)));
+        let blames_the_type =
+            |letter: &TestRecord| letter.header("__streams.errors.message").unwrap().contains("event type");
+        assert_eq!(Vec::from_iter(job.dead_letters().iter().map(blames_the_type)), [true, true, true, false]);
     }
 
     #[test]
@@ -175,6 +182,7 @@ mod tests {
             antifraude(&[("WHEN_OPEN", "fallback"), ("FALLBACK_SCORES", "50000=80, 10000=10, usd:2000 = 30")]);
         job.reply_to_all(|_| Reply::error(umavez::CallError::unavailable("402")));
         job.answer("0", Some(12.5));
+        job.answer("none", None::<f64>);
         let purchases = [
             ("known", "1"),
             ("known", "99999"),
@@ -188,6 +196,9 @@ mod tests {
         ];
         for (id, (card, amount)) in purchases.into_iter().enumerate() {
             job.send(card, format!(r#"{{"eventId":{id},"amountCents":{amount}}}"#));
+            if id == 0 {
+                job.send(card, r#"{"eventId":"none"}"#);
+            }
             job.run_until_idle();
         }
         let gist = |record: &TestRecord| {

@@ -6,35 +6,52 @@ use std::sync::LazyLock;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior, Value};
 use serde_json::Value as Json;
 
-/// For requests, where a missing field must not become an empty text.
-static STRICT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(UndefinedBehavior::Strict));
-
-/// For answers, which have other fields with each status.
-static LENIENT: LazyLock<Environment<'static>> = LazyLock::new(|| environment(UndefinedBehavior::Chainable));
-
-fn environment(behaviour: UndefinedBehavior) -> Environment<'static> {
+/// Strict, so that what is missing never passes for an empty text or a score of 0.
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
-    environment.set_undefined_behavior(behaviour);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.add_filter("cents", cents);
     environment.add_filter("utc", utc);
+    // The built-in ones make 0 of null and of false.
+    environment.add_filter("float", float);
+    environment.add_filter("int", int);
     environment
-}
+});
 
 fn defined(value: &Value) -> Result<&Value, Error> {
     if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
 }
 
-/// Up to 15 digits, the shortest spelling of the quotient is the exact one.
-fn cents(value: &Value) -> Result<f64, Error> {
-    let cents = match defined(value)?.as_str() {
-        // As a text, `1.000` may be a thousand.
-        Some(digits) => digits.trim().parse::<i64>().ok().map(|cents| cents as f64),
+fn float(value: &Value) -> Result<f64, Error> {
+    let number = match defined(value)?.as_str() {
+        Some(text) => text.trim().parse().ok(),
         None => value.is_number().then(|| f64::try_from(value.clone()).ok()).flatten(),
     };
-    cents
-        .filter(|cents| cents.fract() == 0.0 && cents.abs() < 1e15)
-        .map(|cents| cents / 100.0)
-        .ok_or_else(|| ErrorKind::InvalidOperation.into())
+    number.filter(|number: &f64| number.is_finite()).ok_or_else(|| ErrorKind::InvalidOperation.into())
+}
+
+/// As a text, `1.000` may be a thousand, and is refused.
+fn int(value: &Value) -> Result<i64, Error> {
+    let whole = match value.as_str() {
+        Some(digits) => digits.trim().parse().ok(),
+        None => value
+            .as_i64()
+            .filter(|_| value.is_number())
+            .or(Some(float(value)?).filter(|it| it.fract() == 0.0 && it.abs() < 1e15).map(|it| it as i64)),
+    };
+    whole.ok_or_else(|| ErrorKind::InvalidOperation.into())
+}
+
+/// By ISO 4217's minor units. Up to 15 digits, the shortest spelling of the quotient is the exact one.
+fn cents(value: &Value, currency: Option<String>) -> Result<f64, Error> {
+    let per_unit = match currency.unwrap_or_default().trim().to_uppercase().as_str() {
+        "BIF" | "CLP" | "DJF" | "GNF" | "ISK" | "JPY" | "KMF" | "KRW" | "PYG" | "RWF" | "UGX" | "UYI" | "VND"
+        | "VUV" | "XAF" | "XOF" | "XPF" => 1.0,
+        "BHD" | "IQD" | "JOD" | "KWD" | "LYD" | "OMR" | "TND" => 1000.0,
+        _ => 100.0,
+    };
+    let cents = Some(int(value)?).filter(|cents| cents.unsigned_abs() < 10u64.pow(15));
+    cents.map(|cents| cents as f64 / per_unit).ok_or_else(|| ErrorKind::InvalidOperation.into())
 }
 
 fn utc(value: &Value) -> Result<String, Error> {
@@ -65,21 +82,36 @@ pub(super) struct Expression {
 
 impl Expression {
     pub(super) fn of_a_purchase(source: &str) -> Result<Self, String> {
-        Self::new(source, &STRICT, ["purchase", "id"])
+        Self::new(source, ["purchase", "id"])
     }
 
     pub(super) fn of_an_answer(source: &str) -> Result<Self, String> {
-        Self::new(source, &LENIENT, ["answer", "status"])
+        Self::new(source, ["answer", "status"])
     }
 
-    fn new(source: &str, environment: &'static Environment<'static>, names: [&str; 2]) -> Result<Self, String> {
+    fn new(source: &str, names: [&str; 2]) -> Result<Self, String> {
         let source = source.trim().to_owned();
         let compiled =
-            environment.compile_expression_owned(source.clone()).map_err(|error| format!("`{source}`: {error}"))?;
+            ENVIRONMENT.compile_expression_owned(source.clone()).map_err(|error| format!("`{source}`: {error}"))?;
+        // MiniJinja would find these only once an answer has been paid for.
+        let filters = source.split(['\'', '"']).step_by(2).flat_map(|code| code.split('|').skip(1));
+        for filter in
+            filters.filter_map(|rest| rest.trim_start().split(|it: char| !it.is_alphanumeric() && it != '_').next())
+        {
+            let tried =
+                ENVIRONMENT.compile_expression_owned(format!("1 | {filter}")).and_then(|it| it.eval(Value::UNDEFINED));
+            if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
+                return Err(format!("`{source}` uses {filter}, which is no filter"));
+            }
+        }
         match compiled.undeclared_variables(false).into_iter().filter(|it| !names.contains(&&**it)).min() {
             Some(unknown) => Err(format!("`{source}` uses {unknown}, but knows only {}", names.join(" and "))),
             None => Ok(Self { source, compiled }),
         }
+    }
+
+    pub(super) fn uses(&self, name: &str) -> bool {
+        self.compiled.undeclared_variables(false).contains(name)
     }
 
     /// `None` if it needs what is missing. An error has only its kind, since MiniJinja's text may quote a value.

@@ -54,7 +54,7 @@ struct AnswerSection {
     safest: Option<f64>,
     riskiest: Option<f64>,
     #[serde(default)]
-    no_score: Vec<f64>,
+    no_score: Vec<toml::Value>,
 }
 
 #[derive(Deserialize)]
@@ -103,7 +103,7 @@ pub(crate) struct Mapping {
     rules: Vec<(Expression, Consequence)>,
     safest: f64,
     riskiest: f64,
-    no_score: Vec<f64>,
+    no_score: Vec<toml::Value>,
 }
 
 impl Mapping {
@@ -128,7 +128,12 @@ impl Mapping {
             return Err("a rule says look-up, and there is no [look_up]".into());
         }
         let header = |(name, value): (&String, &String)| {
-            crate::settings::header(name, value).map_err(|it| format!("{name}: {it}"))
+            let constant = if value.contains("{{") { Err("a header is a constant") } else { Ok(value) };
+            let (name, mut value) = constant
+                .and_then(|value| crate::settings::header(name, value))
+                .map_err(|it| format!("{name}: {it}"))?;
+            value.set_sensitive(!name.as_str().ends_with("version"));
+            Ok::<_, String>((name, value))
         };
         let rules = rules.iter().map(|rule| Ok((Expression::of_an_answer(&rule.when)?, rule.then)));
         Ok(Self {
@@ -159,9 +164,24 @@ impl Mapping {
     }
 
     pub(crate) fn read_call(&self, response: &Response) -> Result<Meaning, CallError> {
-        let context = context_of(response);
+        self.read(&self.call, response, &context_of(response), true)
+    }
+
+    fn read(
+        &self,
+        exchange: &Exchange,
+        response: &Response,
+        context: &Value,
+        is_a_call: bool,
+    ) -> Result<Meaning, CallError> {
         for (when, then) in &self.rules {
-            if holds(when, &context)? {
+            let applies = match then {
+                Consequence::LookUp => is_a_call,
+                // It is stored as paid, so an outage must not meet it by accident.
+                Consequence::NoScore => response.status.is_success() || when.uses("status"),
+                _ => true,
+            };
+            if applies && holds(when, context)? {
                 let why = format!("the provider answered {}, and `{}`", response.status, when.source);
                 return match then {
                     Consequence::NoScore => Ok(Meaning::Score(None)),
@@ -174,20 +194,29 @@ impl Mapping {
                 };
             }
         }
-        self.score(&self.call, response, &context)
+        self.score(exchange, response, context)
     }
 
     pub(crate) fn read_look_up(&self, response: &Response) -> Result<Meaning, CallError> {
         let ((exchange, not_found), context) = (self.look_up()?, context_of(response));
-        if holds(not_found, &context)? { Ok(Meaning::Elsewhere) } else { self.score(exchange, response, &context) }
+        if holds(not_found, &context)? {
+            Ok(Meaning::Elsewhere)
+        } else {
+            self.read(exchange, response, &context, false)
+        }
     }
 
     fn score(&self, exchange: &Exchange, response: &Response, context: &Value) -> Result<Meaning, CallError> {
         response.require_success()?;
         let (Self { safest, riskiest, .. }, source) = (self, &exchange.score.source);
-        let found = exchange.score.evaluate(context).ok().flatten().filter(Value::is_number);
-        let given = found.and_then(|it| f64::try_from(it).ok());
-        if given.is_some_and(|given| self.no_score.contains(&given)) {
+        let broken = |kind| CallError::unusable(format_args!("the mapping's `{source}` fails on this answer: {kind}"));
+        let found = exchange.score.evaluate(context).map_err(broken)?.unwrap_or_default();
+        let given = found.is_number().then(|| f64::try_from(found.clone()).ok()).flatten();
+        let says_none = |listed: &toml::Value| match listed {
+            toml::Value::String(text) => found.as_str().is_some_and(|it| it.trim().eq_ignore_ascii_case(text)),
+            number => given.is_some() && given == number.as_float().or(number.as_integer().map(|it| it as f64)),
+        };
+        if self.no_score.iter().any(says_none) {
             return Ok(Meaning::Score(None));
         }
         // Rounded, or 0.29 of 1 would be 28.999999999999996 and fall on the wrong side of a threshold.

@@ -48,6 +48,8 @@ fn values_are_converted_exactly_or_refused_without_being_quoted() {
         ("purchase.x | cents", "15990", "159.9"),
         ("purchase.x | cents", r#""7""#, "0.07"),
         ("purchase.x | cents", "15990.0", "159.9"),
+        ("purchase.x | cents('jpy')", "15990", "15990.0"),
+        ("purchase.x | int", "15990.0", "15990"),
         ("purchase.x | cents", "999999999999999", "9999999999999.99"),
         ("purchase.x | utc", r#""2027-01-02T10:00:00.5-03:00""#, r#""2027-01-02T13:00:00Z""#),
         ("purchase.x", "9007199254740993", "9007199254740993"),
@@ -73,7 +75,7 @@ fn values_are_converted_exactly_or_refused_without_being_quoted() {
             "{expression}: {refusal:?}"
         );
     }
-    assert!(matches!(field("purchase.x | cnets", "1"), Err(CallError::Unavailable(_))));
+    assert!(matches!(field("purchase.x is eeven", "1"), Err(CallError::Unavailable(_))));
 }
 
 #[test]
@@ -105,6 +107,8 @@ fn a_mapping_that_cannot_work_is_refused_with_its_cause() {
         ("a = 'id-{{ id }}'", ANSWER, "one whole"),
         ("a = '{{ amountCents }}'", ANSWER, "knows only purchase and id"),
         ("a = '{{ purchase. }}'", ANSWER, "syntax"),
+        ("a = '{{ id | uper }}'", ANSWER, "uper, which is no filter"),
+        ("[headers]\nx = '{{ id }}'", ANSWER, "a constant"),
         ("[lookup]", ANSWER, "line 3"),
         ("[look_up]", ANSWER, "names the event"),
         ("[[rules]]\nwhen = 'status == 409'\nthen = 'look-up'", ANSWER, "no [look_up]"),
@@ -112,4 +116,35 @@ fn a_mapping_that_cannot_work_is_refused_with_its_cause() {
         let problem = Mapping::new(&format!("encoding = 'json'\n[request]\n{request}\n{answer}")).err().unwrap();
         assert!(problem.contains(cause), "{problem}");
     }
+}
+
+#[test]
+fn what_an_answer_lacks_gives_no_score_and_meets_no_rule() {
+    let rule = |when, then| format!("[[rules]]\nwhen = \"{when}\"\nthen = '{then}'\n");
+    let rules = [
+        rule("answer.level < 0", "no-score"),
+        rule("answer.code != 0", "permanent"),
+        rule("answer.seen and answer.r is undefined", "no-score"),
+    ];
+    let text = format!(
+        "encoding = 'json'\n[request]\n[look_up]\npath = ['x']\n{}no_score = ['N/A']\n{}",
+        ANSWER.replace("answer.risk", r#"answer.r if answer.r == "n/a" else answer.r | float"#),
+        rules.concat()
+    );
+    let mapping = Mapping::new(&text).unwrap();
+    let read = |status: u16, body: &'static str| {
+        let response = Response { status: status.try_into().unwrap(), retry_after: None, body: body.into() };
+        assert_eq!(mapping.read_look_up(&response), mapping.read_call(&response));
+        mapping.read_call(&response)
+    };
+    assert_eq!(read(200, r#"{"r":"0.9"}"#), Ok(Meaning::Score(Some(90.0))));
+    for body in [r#"{"r":"n/a"}"#, r#"{"r":null,"seen":true}"#, r#"{"r":0,"level":-1}"#] {
+        assert_eq!(read(200, body), Ok(Meaning::Score(None)), "{body}");
+    }
+    for body in ["{}", r#"{"r":null}"#, r#"{"r":false}"#, r#"{"r":"NaN"}"#, "", "<html>"] {
+        assert!(matches!(read(200, body), Err(CallError::Unusable(_))), "{body}");
+    }
+    ["<html>", r#"{"level":-1}"#]
+        .into_iter()
+        .for_each(|body| assert!(matches!(read(503, body), Err(CallError::Transient(_))), "{body}"));
 }

@@ -192,8 +192,8 @@ fn refusal(status: StatusCode, retry_after: Option<Duration>) -> CallError {
     let message = format!("the provider answered {status}");
     match (status.as_u16(), retry_after) {
         (429, _) => CallError::Throttled(retry_after),
-        // A gateway gave up on the provider, which may have gone on.
-        (504, _) => CallError::InDoubt(message),
+        // A gateway lost the provider, which may have gone on. The last two are Cloudflare's.
+        (502 | 504 | 520 | 524, _) => CallError::InDoubt(message),
         (408 | 409 | 425 | 500.., Some(pause)) => CallError::RetryAfter(message, pause),
         (408 | 409 | 425 | 500.., None) => CallError::Transient(message),
         // A wrong address, or credentials or credit that ran out, are not the event's fault.
@@ -228,7 +228,7 @@ mod tests {
             other => panic!("{other}"),
         };
         assert_eq!([408, 409, 425, 500, 503, 599].map(kind), ["retried"; 6]);
-        assert_eq!([429, 504].map(kind), ["throttled", "in doubt"]);
+        assert_eq!([429, 502, 504].map(kind), ["throttled", "in doubt", "in doubt"]);
         assert_eq!([301, 304, 307, 401, 402, 403, 404, 405].map(kind), ["unavailable"; 8]);
         assert_eq!([400, 406, 410, 413, 422, 499].map(kind), ["permanent"; 6]);
         let pause = Duration::from_secs(3);

@@ -42,7 +42,7 @@ fn format(text: &str) -> Result<Format, String> {
 fn headers(given: &mut Sources) -> HeaderMap {
     let mut headers = HeaderMap::new();
     for (name, header) in given.take_group("provider_header_") {
-        match values::header(&name.replace('_', "-"), &header.text) {
+        match values::header(&name.replace('_', "-").replace("--", "_"), &header.text) {
             Ok((name, mut value)) => {
                 value.set_sensitive(true);
                 headers.insert(name, value);
