@@ -23,8 +23,9 @@ pub(crate) struct TaskBatch {
 }
 
 impl Task {
+    /// A change of a store counts even where its record waits: until it is logged, it hides the value that a snapshot needs.
     pub(crate) fn has_changed(&self) -> bool {
-        self.has_changed
+        self.has_changed || self.bench.cache.unlogged_bytes() > 0
     }
 
     pub(crate) fn must_commit_first(&self) -> bool {

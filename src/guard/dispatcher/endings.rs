@@ -122,9 +122,9 @@ impl Dispatcher {
         let settled = (Bill { in_doubt: -1, ..paid }, weight.minus(self.service.price()));
         let (bill, charge) = match (purpose, stake) {
             (Purpose::Call, Some(stake)) => (Bill { repeated: stake.is_repeat.into(), ..paid }, weight),
-            (Purpose::Call, None) => settled,
-            (Purpose::LookUp, _) if ask.is_some_and(Ask::is_in_doubt) => settled,
-            (Purpose::LookUp, _) => (Bill::default(), Weight(0)),
+            // A look-up may have settled it first.
+            _ if self.guard.in_doubt != InDoubt::LookUp || ask.is_some_and(Ask::is_in_doubt) => settled,
+            _ => (Bill::default(), Weight(0)),
         };
         let news = News::Answer { value, is_awaited: ask.is_some_and(|ask| !ask.waiters.is_empty()) };
         if ask.is_some_and(|ask| matches!(ask.phase, Phase::Unannounced | Phase::Ready(_))) {
@@ -156,7 +156,7 @@ impl Dispatcher {
             return;
         };
         // The provider may still be at work on the call.
-        if flight.began < *settles_at {
+        if flight.sent < *settles_at {
             let until = now.instant.max(*settles_at);
             return self.pause(subject.clone(), until);
         }

@@ -18,7 +18,9 @@ pub(super) struct Flight {
     pub(super) stakes: SmallVec<[Stake; 1]>,
     pub(super) lane: Lane,
     timer: Timer,
+    /// Later than `sent` by a freeze, which is not the provider's time.
     pub(super) began: Instant,
+    pub(super) sent: Instant,
     pub(super) permit: Permit,
     pub(super) has_stalled: bool,
     /// Its timer is the deadline of a stop or a handover.
@@ -99,7 +101,17 @@ impl Dispatcher {
         let timeout =
             if self.guard.in_doubt == InDoubt::Retry { timeout.min(self.guard.timeout) } else { self.guard.timeout };
         let timer = (now + timeout, serial);
-        self.start(Flight { ticket, stakes, lane, timer, began: now, permit, has_stalled: false, is_draining: false });
+        self.start(Flight {
+            ticket,
+            stakes,
+            lane,
+            timer,
+            began: now,
+            sent: now,
+            permit,
+            has_stalled: false,
+            is_draining: false,
+        });
         true
     }
 

@@ -108,6 +108,7 @@ pub(super) fn restart_what_is_down(world: &mut Simulation) {
 /// Shorter or longer than the session.
 fn absence(world: &mut Simulation) -> Duration {
     let least = Duration::from_secs([0, 0, 10, 10, 30][world.fate.random.usize(..5)]);
+    world.fate.ledger.is_blurred |= !least.is_zero();
     least + world.fate.up_to_ms(4000)
 }
 

@@ -44,7 +44,8 @@ impl Ledger {
         self.billed += 1;
         let hour = self.now.as_secs() / 3600;
         self.this_hour = (hour, if self.this_hour.0 == hour { self.this_hour.1 + 1 } else { 1 });
-        let is_within = job.cap_per_hour.is_none_or(|cap| self.this_hour.1 <= cap + job.slots * job.batch);
+        // The calls in flight, of two instances.
+        let is_within = job.cap_per_hour.is_none_or(|cap| self.this_hour.1 <= cap + 2 * job.slots * job.batch);
         assert!(is_within, "the cap: {} calls in an hour", self.this_hour.1);
     }
 
