@@ -102,11 +102,19 @@ impl CallError {
 }
 
 /// What is asked. Records of one task that ask the same share a call.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Subject {
     pub(crate) task: TaskId,
     pub(crate) key: Key,
     pub(crate) id: String,
+}
+
+/// The key holds the id.
+impl std::hash::Hash for Subject {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write(&self.key);
+        state.write_i32(self.task.partition.0);
+    }
 }
 
 /// How an attempt ended for one of its items.

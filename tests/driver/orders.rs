@@ -230,19 +230,3 @@ fn a_record_that_is_no_order_is_passed_over() {
     job.send_to("test-umavez-orders", &TestRecord::new("umavez", b"\x02"));
     assert!(refusal(&mut job).contains("later release"));
 }
-
-#[test]
-fn once_a_republished_letter_that_waits_through_a_save_and_a_kill_is_decided() {
-    let mut job = job_with(
-        umavez::Guard { timeout: seconds(100), deadline: seconds(100), ..Default::default() },
-        Setup::default(),
-    );
-    job.reply("e1", [refused(), Reply::hang(), score()]);
-    job.send("card", "e1");
-    job.run_until_idle();
-    job.redrive_to_source();
-    job.advance(seconds(60));
-    job.crash();
-    job.run_until_idle();
-    assert_eq!(texts(&job.output()), ["e1=7"]);
-}

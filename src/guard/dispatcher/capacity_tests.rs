@@ -2,7 +2,7 @@
 
 use super::tests::{ask, dispatcher, serve};
 use super::*;
-use crate::guard::{CallError, Response};
+use crate::guard::{Attempt, CallError, Response, Ticket};
 
 #[derive(Clone, Copy, Debug)]
 enum Limit {

@@ -1,8 +1,10 @@
 //! Takes the questions for one external service from asked to answered or failed.
 
+mod ask;
 mod endings;
 mod flights;
 mod intents;
+mod messages;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -11,10 +13,9 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::account::{Bill, Weight};
+use super::account::Weight;
 use super::breaker::BreakerState;
-use super::call::{Attempt, Purpose, Question, Request, Subject, Ticket};
-use super::doubt::Doubt;
+use super::call::{Purpose, Question, Subject};
 use super::health::{Health, Lane};
 use super::load::Load;
 use super::policy::{Guard, InDoubt, WhenOpen};
@@ -22,159 +23,12 @@ use super::retry::Retrier;
 use super::service::Service;
 use super::window::Window;
 use crate::ids::{ExternalId, TaskId};
-use crate::store::Value;
 use crate::task::{Cause, Failure, Slot};
 use crate::telemetry::CallMetrics;
-use crate::time::{Now, millis};
+use crate::time::Now;
+use ask::{Ask, Line, Phase, Queue, Timer};
 use flights::Flight;
-
-pub(crate) enum Action {
-    Start(Attempt),
-    Cancel(Ticket),
-}
-
-/// The end of a question, for the records that wait for it.
-pub(crate) struct Verdict {
-    pub(crate) subject: Arc<Subject>,
-    pub(crate) waiters: SmallVec<[Slot; 2]>,
-    pub(crate) attempts: u32,
-    /// `None` when the answer is in the store.
-    pub(crate) failure: Option<Failure>,
-}
-
-/// What the journal and the store must learn, before any verdict is acted on.
-pub(crate) struct Note {
-    pub(crate) subject: Arc<Subject>,
-    pub(crate) news: News,
-    /// The serial of the intent that this ends.
-    pub(crate) ends: Option<u64>,
-    pub(crate) bill: Bill,
-    /// Against the caps.
-    pub(crate) charge: Weight,
-}
-
-pub(crate) enum News {
-    /// With its serial. The call waits for `handle_announced`.
-    Intent(u64),
-    /// Nothing was sent, or nothing was billed.
-    Nothing,
-    Answer {
-        value: Value,
-        is_awaited: bool,
-    },
-    Doubt(Doubt),
-}
-
-impl Note {
-    fn free(subject: Arc<Subject>, news: News, ends: Option<u64>) -> Self {
-        Self { subject, news, ends, bill: Bill::default(), charge: Weight::default() }
-    }
-}
-
-/// What the engine allows.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Terms {
-    /// By an operator.
-    pub(crate) is_paused: bool,
-    /// The group still counts on this instance.
-    pub(crate) is_sure: bool,
-    pub(crate) journal_has_room: bool,
-    /// Of the group's partitions, and so of its rate.
-    pub(crate) share: f64,
-    /// What is left under the caps, if there are any.
-    pub(crate) budget: Option<Weight>,
-}
-
-struct Ask {
-    request: Request,
-    waiters: SmallVec<[Slot; 2]>,
-    lane: Lane,
-    phase: Phase,
-    asked_at: Instant,
-    /// Calls that were sent.
-    attempts: u32,
-    /// What is left of the deadline for all attempts.
-    time_left: Duration,
-    /// Its task is going away, so no retry follows the attempt in flight.
-    is_last_attempt: bool,
-    /// Most have none.
-    trouble: Option<Box<Trouble>>,
-}
-
-#[derive(Default)]
-struct Trouble {
-    /// Those that used up a retry.
-    failures: u32,
-    excuses: u32,
-    has_stalled: bool,
-    /// With the time from which a look-up that finds nothing is believed.
-    doubt: Option<(Doubt, Instant)>,
-    /// Its batch was refused as a whole.
-    goes_alone: bool,
-    /// Its retries are used up, and it waits for the provider.
-    is_waiting: bool,
-    failed_at: Option<Instant>,
-    /// Failures since whose last one the provider had answered others.
-    strikes: u32,
-}
-
-impl Ask {
-    fn trouble(&mut self) -> &mut Trouble {
-        self.trouble.get_or_insert_default()
-    }
-
-    fn has(&self, trouble: impl FnOnce(&Trouble) -> bool) -> bool {
-        self.trouble.as_deref().is_some_and(trouble)
-    }
-
-    fn doubt(&self) -> Option<Doubt> {
-        Some(self.trouble.as_ref()?.doubt?.0)
-    }
-
-    fn is_in_doubt(&self) -> bool {
-        self.doubt().is_some_and(Doubt::is_open)
-    }
-
-    fn purpose(&self, guard: &Guard) -> Purpose {
-        if guard.in_doubt == InDoubt::LookUp && self.is_in_doubt() { Purpose::LookUp } else { Purpose::Call }
-    }
-
-    fn raise(&mut self, doubt: Doubt, guard: &Guard, now: Now) {
-        let longest = guard.timeout + guard.settle_time;
-        let age = Duration::from_millis(now.unix_ms.saturating_sub(doubt.since).clamp(0, millis(longest)) as u64);
-        self.trouble().doubt = Some((doubt, now.instant + longest.saturating_sub(age)));
-    }
-}
-
-/// A time, and a serial that also names a flight.
-type Timer = (Instant, u64);
-
-/// Where intents are journalled, a call goes Unannounced → Announcing → Ready → InFlight. Otherwise it begins at Ready.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Unannounced,
-    /// With the serial of its intent.
-    Announcing(u64),
-    Ready(Option<u64>),
-    InFlight(u64),
-    Pausing(Timer),
-}
-
-type Queue = VecDeque<Arc<Subject>>;
-
-#[derive(Default)]
-struct Line {
-    unannounced: Queue,
-    announcing: usize,
-    ready: Queue,
-    flights: usize,
-}
-
-impl Line {
-    fn queued(&self) -> usize {
-        self.unannounced.len() + self.announcing + self.ready.len()
-    }
-}
+pub(crate) use messages::{Action, News, Note, Terms, Verdict};
 
 pub(crate) struct Dispatcher {
     external: ExternalId,
@@ -484,12 +338,6 @@ impl Dispatcher {
 
     pub(crate) fn breaker_state(&self, now: Instant) -> BreakerState {
         self.health.state(now)
-    }
-}
-
-impl Terms {
-    fn is_capped(self) -> bool {
-        self.share > 0.0 && self.budget == Some(Weight(0))
     }
 }
 

@@ -2,7 +2,7 @@
 //! and is handled after.
 
 use super::*;
-use crate::guard::{Batching, CallError, Response, RetryPolicy};
+use crate::guard::{Batching, Bill, CallError, Response, RetryPolicy, Ticket};
 use crate::ids::Partition;
 
 const BACKOFF: Duration = Duration::from_secs(1);
