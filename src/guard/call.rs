@@ -55,9 +55,9 @@ pub enum CallError {
     #[error("{0}")]
     RetryAfter(String, Duration),
     /// Like `Transient`, but it was sent and may have been billed, as after a reset. The guard's
-    /// [`in_doubt`](crate::Guard::in_doubt) says what follows.
+    /// [`in_doubt`](crate::Guard::in_doubt) says what follows, after at least this pause.
     #[error("{0}")]
-    InDoubt(String),
+    InDoubt(String, Duration),
     /// The provider asks for a pause, of this length if it said so. Retried, and slows the
     /// whole guard; does not count against the breaker.
     #[error("the provider asked for fewer calls")]
@@ -87,7 +87,7 @@ impl CallError {
 
     /// [`CallError::InDoubt`], in a form that fits `map_err`.
     pub fn in_doubt(cause: impl Display) -> Self {
-        Self::InDoubt(cause.to_string())
+        Self::InDoubt(cause.to_string(), Duration::ZERO)
     }
 
     /// [`CallError::Unusable`], in a form that fits `map_err`.

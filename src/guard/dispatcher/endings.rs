@@ -168,8 +168,8 @@ impl Dispatcher {
 
     fn setback_for(&self, error: &CallError, is_overloading: bool) -> Setback {
         let (cause, retry_after) = match *error {
-            CallError::Transient(_) | CallError::InDoubt(_) => (Cause::CallFailed, Some(Duration::ZERO)),
-            CallError::RetryAfter(_, pause) => (Cause::CallFailed, Some(pause)),
+            CallError::Transient(_) => (Cause::CallFailed, Some(Duration::ZERO)),
+            CallError::RetryAfter(_, pause) | CallError::InDoubt(_, pause) => (Cause::CallFailed, Some(pause)),
             CallError::Throttled(pause) => (Cause::Throttled, Some(pause.unwrap_or_default())),
             CallError::Unavailable(_) | CallError::Unusable(_) => (Cause::Unavailable, None),
             CallError::Permanent(_) => (Cause::Refused, None),
@@ -177,7 +177,7 @@ impl Dispatcher {
         Setback {
             failure: self.failure(cause, error),
             retry_after,
-            may_be_billed: matches!(error, CallError::InDoubt(_) | CallError::Unusable(_)),
+            may_be_billed: matches!(error, CallError::InDoubt(..) | CallError::Unusable(_)),
             is_excused: cause == Cause::Throttled && is_overloading,
         }
     }

@@ -62,7 +62,7 @@ fn outcome(error: CallError) -> anyhow::Error {
         CallError::Permanent(_) => "a permanent dead letter",
         CallError::Unavailable(_) => "not retried, and held against the provider",
         CallError::Unusable(_) => "in doubt, and held against the provider",
-        CallError::InDoubt(_) => "in doubt",
+        CallError::InDoubt(..) => "in doubt",
         _ => "retried",
     };
     anyhow!("{what}: {error}")

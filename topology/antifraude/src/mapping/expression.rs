@@ -12,9 +12,10 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.add_filter("cents", cents);
     environment.add_filter("utc", utc);
-    // The built-in ones make 0 of null and of false.
+    // The built-in ones make 0 of what is null, false or missing.
     environment.add_filter("float", float);
     environment.add_filter("int", int);
+    environment.add_filter("sum", |all: Value| all.try_iter()?.map(|it| float(&it)).sum::<Result<f64, Error>>());
     environment
 });
 
@@ -22,7 +23,7 @@ fn defined(value: &Value) -> Result<&Value, Error> {
     if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
 }
 
-fn float(value: &Value) -> Result<f64, Error> {
+pub(super) fn float(value: &Value) -> Result<f64, Error> {
     let number = match defined(value)?.as_str() {
         Some(text) => text.trim().parse().ok(),
         None => value.is_number().then(|| f64::try_from(value.clone()).ok()).flatten(),

@@ -188,7 +188,7 @@ impl Mapping {
                     Consequence::LookUp => Ok(Meaning::Elsewhere),
                     Consequence::Permanent => Err(CallError::Permanent(why)),
                     Consequence::Transient => Err(CallError::RetryAfter(why, response.retry_after.unwrap_or_default())),
-                    Consequence::InDoubt => Err(CallError::InDoubt(why)),
+                    Consequence::InDoubt => Err(CallError::InDoubt(why, response.retry_after.unwrap_or_default())),
                     Consequence::Throttled => Err(CallError::Throttled(response.retry_after)),
                     Consequence::Unavailable => Err(CallError::Unavailable(why)),
                 };
@@ -211,7 +211,7 @@ impl Mapping {
         let (Self { safest, riskiest, .. }, source) = (self, &exchange.score.source);
         let broken = |kind| CallError::unusable(format_args!("the mapping's `{source}` fails on this answer: {kind}"));
         let found = exchange.score.evaluate(context).map_err(broken)?.unwrap_or_default();
-        let given = found.is_number().then(|| f64::try_from(found.clone()).ok()).flatten();
+        let given = expression::float(&found).ok();
         let says_none = |listed: &toml::Value| match listed {
             toml::Value::String(text) => found.as_str().is_some_and(|it| it.trim().eq_ignore_ascii_case(text)),
             number => given.is_some() && given == number.as_float().or(number.as_integer().map(|it| it as f64)),

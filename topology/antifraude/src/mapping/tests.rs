@@ -63,6 +63,8 @@ fn values_are_converted_exactly_or_refused_without_being_quoted() {
         ("purchase.x | cents", r#""4111,00""#),
         ("purchase.x | utc", r#""4111-01-02 10:00""#),
         ("purchase.x | int", r#""4111x""#),
+        ("purchase.x | float", "false"),
+        ("purchase.x | map(attribute='v') | sum", r#"[{"w":4111}]"#),
         ("purchase.x", "null"),
         ("purchase.y | lower", "4111"),
         ("purchase.y | string", "4111"),
@@ -88,13 +90,18 @@ fn a_score_is_read_on_its_own_scale_and_in_its_own_direction() {
         mapping.unwrap().read_call(&Response { status: StatusCode::OK, retry_after: None, body }).ok()
     };
     let (unit, trust) = ("safest = 0\nriskiest = 1", "safest = 1000\nriskiest = 0");
-    for (scale, risk, score) in
-        [(unit, "0.75", 75.0), (unit, "0.29", 29.0), (unit, "1", 100.0), (trust, "300", 70.0), (trust, "1000", 0.0)]
-    {
+    for (scale, risk, score) in [
+        (unit, "0.75", 75.0),
+        (unit, "0.29", 29.0),
+        (unit, r#""0.5""#, 50.0),
+        (unit, "1", 100.0),
+        (trust, "300", 70.0),
+        (trust, "1000", 0.0),
+    ] {
         assert_eq!(read(scale, risk), Some(Meaning::Score(Some(score))));
     }
     assert_eq!(read(unit, "-1"), Some(Meaning::Score(None)));
-    ["75", "-0.5", "true", "null", r#""0.5""#, "<"]
+    ["75", "-0.5", "true", "null", r#""0,5""#, "<"]
         .into_iter()
         .for_each(|risk| assert_eq!(read(unit, risk), None, "{risk}"));
 }
@@ -128,7 +135,7 @@ fn what_an_answer_lacks_gives_no_score_and_meets_no_rule() {
     ];
     let text = format!(
         "encoding = 'json'\n[request]\n[look_up]\npath = ['x']\n{}no_score = ['N/A']\n{}",
-        ANSWER.replace("answer.risk", r#"answer.r if answer.r == "n/a" else answer.r | float"#),
+        ANSWER.replace("answer.risk", "answer.r"),
         rules.concat()
     );
     let mapping = Mapping::new(&text).unwrap();

@@ -85,7 +85,7 @@ impl Client {
     pub(super) async fn send(&self, request: Request<Bytes>) -> Result<Response, CallError> {
         let response = self.pool.request(request.map(Full::new)).await.map_err(|error| match error.is_connect() {
             true => CallError::Transient(broken(&error)),
-            false => CallError::InDoubt(broken(&error)),
+            false => CallError::in_doubt(broken(&error)),
         });
         let (head, body) = response?.into_parts();
         let body = match Limited::new(body, self.largest_answer).collect().await {
@@ -95,7 +95,7 @@ impl Client {
                 let limit = self.largest_answer >> 10;
                 return Err(CallError::unusable(format_args!("the answer is over PROVIDER_ANSWER_KIB, {limit} KiB")));
             }
-            Err(error) => return Err(CallError::InDoubt(broken(&*error))),
+            Err(error) => return Err(CallError::in_doubt(broken(&*error))),
         };
         let retry_after =
             head.headers.get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?, SystemTime::now()));

@@ -193,7 +193,7 @@ fn refusal(status: StatusCode, retry_after: Option<Duration>) -> CallError {
     match (status.as_u16(), retry_after) {
         (429, _) => CallError::Throttled(retry_after),
         // A gateway lost the provider, which may have gone on. The last two are Cloudflare's.
-        (502 | 504 | 520 | 524, _) => CallError::InDoubt(message),
+        (502 | 504 | 520 | 524, _) => CallError::InDoubt(message, retry_after.unwrap_or_default()),
         (408 | 409 | 425 | 500.., Some(pause)) => CallError::RetryAfter(message, pause),
         (408 | 409 | 425 | 500.., None) => CallError::Transient(message),
         // A wrong address, or credentials or credit that ran out, are not the event's fault.
@@ -222,7 +222,7 @@ mod tests {
         let kind = |status| match refusal(StatusCode::from_u16(status).unwrap(), None) {
             CallError::Transient(_) => "retried",
             CallError::Throttled(None) => "throttled",
-            CallError::InDoubt(_) => "in doubt",
+            CallError::InDoubt(..) => "in doubt",
             CallError::Unavailable(_) => "unavailable",
             CallError::Permanent(_) => "permanent",
             other => panic!("{other}"),
@@ -232,6 +232,7 @@ mod tests {
         assert_eq!([301, 304, 307, 401, 402, 403, 404, 405].map(kind), ["unavailable"; 8]);
         assert_eq!([400, 406, 410, 413, 422, 499].map(kind), ["permanent"; 6]);
         let pause = Duration::from_secs(3);
+        assert!(matches!(refusal(StatusCode::BAD_GATEWAY, Some(pause)), CallError::InDoubt(_, said) if said == pause));
         assert!(
             matches!(refusal(StatusCode::SERVICE_UNAVAILABLE, Some(pause)), CallError::RetryAfter(_, said) if said == pause)
         );

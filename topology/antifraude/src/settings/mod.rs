@@ -205,6 +205,12 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn a_number_in_the_file_is_judged_as_it_was_written() {
+        assert!(refusal(load(Some(file("cap_per_day = 1.000").path()), &[])).contains("thousands"));
+        assert_eq!(load(Some(file("cap_per_day = 1_000").path()), &[]).unwrap().job.guard.cap_per_day, Some(1000.0));
+    }
+
+    #[test]
     fn an_unknown_setting_is_refused_with_the_nearest() {
         assert_eq!(
             refusal(with(&[("MAX_INFLIGHT", "8")])),

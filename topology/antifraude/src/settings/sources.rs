@@ -6,6 +6,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
 
 const PREFIX: &str = "ANTIFRAUDE_";
 
@@ -31,11 +33,10 @@ impl Sources {
         let mut sources = Self::default();
         if let Some(path) = file {
             let text = read_text(path)?;
-            let table = text
-                .parse()
+            let table = DeTable::parse(&text)
                 .map_err(|error| anyhow!("{} is not valid: {}", path.display(), describe(&error, &text)))?;
             let mut layer = Vec::new();
-            flatten("", table, &mut layer);
+            flatten("", table.into_inner(), &text, &mut layer);
             sources.add_layer(
                 layer.into_iter().map(|(name, text)| (format!("{name} in {}", path.display()), name, text)),
             )?;
@@ -173,20 +174,22 @@ fn is_kubernetes_service_link(name: &str, value: &OsStr) -> bool {
         || words.windows(3).any(|three| matches!(three, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
 }
 
-fn flatten(prefix: &str, table: toml::Table, into: &mut Vec<(String, String)>) {
+fn flatten(prefix: &str, table: DeTable<'_>, file: &str, into: &mut Vec<(String, String)>) {
     for (name, value) in table {
-        match value {
-            toml::Value::Table(inner) => flatten(&format!("{prefix}{name}."), inner, into),
-            value => into.push((format!("{prefix}{name}"), as_text(value))),
+        let name = name.get_ref();
+        match value.get_ref() {
+            DeValue::Table(inner) => flatten(&format!("{prefix}{name}."), inner.clone(), file, into),
+            _ => into.push((format!("{prefix}{name}"), as_text(&value, file))),
         }
     }
 }
 
-fn as_text(value: toml::Value) -> String {
-    match value {
-        toml::Value::String(text) => text,
+fn as_text(value: &Spanned<DeValue<'_>>, file: &str) -> String {
+    match value.get_ref() {
+        DeValue::String(text) => text.to_string(),
         // The last comma keeps an empty list from counting as not given.
-        toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(",") + ",",
-        other => other.to_string(),
+        DeValue::Array(items) => items.iter().map(|item| as_text(item, file)).collect::<Vec<_>>().join(",") + ",",
+        // As it was written, since `1.000` may be meant as a thousand.
+        _ => file[value.span()].replace('_', ""),
     }
 }
