@@ -13,7 +13,7 @@ use rdkafka::types::RDKafkaRespErr;
 
 use super::clients::{self, Clients};
 use super::logger::{Logger, logs_through_logger};
-use super::native::{Described, describe_group, describe_topics, member_epoch, member_id};
+use super::native::{Described, describe_topics, member_epoch, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
 use super::{Inbox, Mail, lock};
@@ -103,6 +103,21 @@ impl Context {
 
 fn numbers(tasks: &[TaskId]) -> Vec<i32> {
     tasks.iter().map(|task| task.partition.0).collect()
+}
+
+/// An assignment is a version and a list of topics, each with its name and a list of partitions.
+fn count_assigned(assignment: &[u8]) -> Option<usize> {
+    let mut rest = assignment.get(2..)?;
+    let number = |rest: &mut &[u8], bytes| {
+        Some(rest.split_off(..bytes)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
+    };
+    let topics = number(&mut rest, 4)?;
+    let count_of_topic = |_| {
+        let name = number(&mut rest, 2)?;
+        rest.split_off(..name)?;
+        number(&mut rest, 4).filter(|count| rest.split_off(..count.saturating_mul(4)).is_some())
+    };
+    (0..topics).map(count_of_topic).sum()
 }
 
 fn subscribe(consumer: &BaseConsumer<Context>, extra: Option<&str>) -> Result<(), Error> {
@@ -207,23 +222,18 @@ impl Member {
         describe_topics(self.0.client(), topics, REQUEST_TIMEOUT)
     }
 
-    /// How many partitions of the inputs have an owner. `None` unless this member may be what they wait for.
+    /// How many partitions have an owner. `None` unless this member may be what they wait for.
     ///
     /// A handover takes two rounds, and the member that gives partitions up must begin the second. If it is killed
     /// between them, its next process takes its place with no rebalance, and nobody would ever own those partitions.
     pub(super) fn count_owned_after_a_restart(&self, group: &str) -> Option<usize> {
-        let Context { is_classic, rebalances, inputs, .. } = &**self.0.context();
-        let group = (*is_classic && rebalances.load(SeqCst) == 1)
-            .then(|| describe_group(self.0.client(), group, REQUEST_TIMEOUT))?
+        let Context { is_classic, rebalances, .. } = &**self.0.context();
+        // Not by DescribeConsumerGroups: if that times out before it finds the coordinator, librdkafka 2.16 aborts the process.
+        let list = (*is_classic && rebalances.load(SeqCst) == 1)
+            .then(|| self.0.fetch_group_list(Some(group), REQUEST_TIMEOUT))?
             .ok()?;
-        Some(
-            group
-                .members
-                .iter()
-                .flat_map(|member| &member.partitions)
-                .filter(|(topic, _)| inputs.contains(topic))
-                .count(),
-        )
+        let members = list.groups().first().filter(|it| it.state() == "Stable")?.members();
+        members.iter().map(|member| count_assigned(member.assignment()?)).sum()
     }
 
     /// A change of this is librdkafka's only way to begin a rebalance and give nothing up.

@@ -28,7 +28,7 @@ pub(super) fn start(
     let mut known: Vec<_> = facts.0.iter().map(|topic| (topic.id, topic.partitions)).collect();
     let mut next_look = Instant::now() + INTERVAL;
     let mut misses = vec![0; known.len()];
-    let mut looks_with_orphans = 0;
+    let (mut looks_with_orphans, mut was_whole) = (0, false);
     let watch = move || {
         while !quit.is_cancelled() {
             std::thread::sleep(Duration::from_millis(250));
@@ -38,8 +38,9 @@ pub(super) fn start(
             next_look = Instant::now() + INTERVAL;
             member.metadata(&plan.topics[0]).iter().for_each(|metadata| clients.note_brokers(metadata));
             let all: i32 = plan.streams.iter().map(|stream| known[stream.input.0].1).sum();
-            let has_orphans =
-                member.count_owned_after_a_restart(&plan.config.application_id).is_some_and(|it| it < all as usize);
+            let owned = (!was_whole).then(|| member.count_owned_after_a_restart(&plan.config.application_id)).flatten();
+            let has_orphans = owned.is_some_and(|owned| owned < all as usize);
+            was_whole |= owned.is_some() && !has_orphans;
             match std::mem::take(&mut looks_with_orphans) {
                 2 => member.also_subscribe_to(None),
                 // Not at the first look, which may fall within an ordinary handover.

@@ -181,7 +181,7 @@ fn freeze_past_the_session(protocol: &str) {
     // Its calls fail while it is frozen, so it wakes to free slots, an empty journal and a queue of questions.
     let behaviour = Behaviour { latency: Duration::from_secs(6), slow: 0.0, errors: 1.0, ..Behaviour::default() };
     let slow = Provider::start(([127, 0, 0, 1], 0).into(), behaviour).unwrap();
-    fleet.instances[0].set("ANTIFRAUDE_PROVIDER_URL", slow.url());
+    fleet.instances[0].set("ANTIFRAUDE_PROVIDER_URL", slow.url()).set("ANTIFRAUDE_ADAPT", "false");
     fleet.instances.iter_mut().for_each(|instance| _ = instance.set("ANTIFRAUDE_GROUP_PROTOCOL", protocol));
     // Kafka's first word to it is held back, so that it cannot learn of its loss in time to hide a fault.
     let proxy = fleet.proxy(0);

@@ -60,6 +60,7 @@ fn bounded_memory_under_a_backlog_of_large_records_and_a_provider_that_hangs() {
         (service(&app, &format!("http://{}/", silent.local_addr().unwrap())), free_address().unwrap());
     service
         .set("ANTIFRAUDE_LISTEN", pages.to_string())
+        .set("ANTIFRAUDE_ADAPT", "false")
         .set("ANTIFRAUDE_TIMEOUT", "1h")
         .set("ANTIFRAUDE_DEADLINE", "1h")
         .start()

@@ -119,7 +119,7 @@ fn nothing_silent_a_grown_input_stops_the_instance_running_or_not() {
     eventually(|| CLUSTER.extents(&app.input).ok().filter(|extents| extents.len() == 2).ok_or(())).unwrap();
     for started in [Ok(running), Err(())] {
         let started = started.or_else(|()| app.try_start(app.counting()));
-        assert_says(&refusal(started), &["has 2 partitions", "new application id"]);
+        assert_says(&refusal(started), &["has 2 partitions", "run `grow`"]);
     }
 }
 
