@@ -5,9 +5,11 @@ use std::process::{Command, Output};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use serde_json::Value;
 use umavez_demo::kafka::Sender;
+use umavez_demo::provider::Behaviour;
 use umavez_demo::purchases::{Generator, Mix};
 
 use crate::fleet::{Fleet, Job};
@@ -51,9 +53,11 @@ pub(crate) fn sum(rows: &Value, field: &str) -> u64 {
 }
 
 impl Fleet {
-    /// Two instances that have been started, and have decided so many events.
+    /// Two instances that have been started, and have decided so many events. Their provider fails only when it is
+    /// told to: a probe gets no retry, so one chance error would leave a letter that nobody asked for.
     pub(crate) fn at_work(events: u64, settings: &[(&str, &str)]) -> Self {
         let mut fleet = Self::on(&CLUSTER, Job::Antifraude, 2, clean());
+        fleet.provider.behave(Behaviour { latency: Duration::from_millis(20), errors: 0.0, ..Behaviour::default() });
         settings.iter().for_each(|(name, value)| fleet.set(name, value));
         fleet.begin_work(events);
         fleet
