@@ -1,8 +1,8 @@
 # docker compose up --build --scale antifraude=3
 name: umavez
 
-x-ours: &ours
-  build: .
+x-demo: &demo
+  build: { context: ., target: demo }
 
 services:
   kafka:
@@ -30,25 +30,25 @@ services:
 
   # antifraude does not create its input.
   input-topic:
-    <<: *ours
-    command: [umavez-demo, generate, --brokers, "kafka:19092", --count, "0"]
+    <<: *demo
+    command: [generate, --brokers, "kafka:19092", --count, "0"]
     depends_on:
       kafka: { condition: service_healthy }
 
   generator:
-    <<: *ours
-    command: [umavez-demo, generate, --brokers, "kafka:19092", --rate, "200"]
+    <<: *demo
+    command: [generate, --brokers, "kafka:19092", --rate, "200"]
     depends_on:
       input-topic: { condition: service_completed_successfully }
 
   provider:
-    <<: *ours
-    command: [umavez-demo, provider, --listen, "0.0.0.0:8080"]
+    <<: *demo
+    command: [provider, --listen, "0.0.0.0:8080"]
     ports: ["127.0.0.1:8080:8080"]
 
   # Each copy gets a state volume and a host port of its own.
   antifraude:
-    <<: *ours
+    build: { context: ., target: antifraude }
     ports: ["127.0.0.1::9464"]
     restart: on-failure
     stop_grace_period: 30s
@@ -60,3 +60,25 @@ services:
     depends_on:
       input-topic: { condition: service_completed_successfully }
       provider: { condition: service_started }
+
+  prometheus:
+    image: prom/prometheus:v3.13.1
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro"]
+
+  grafana:
+    image: grafana/grafana:13.2.3
+    ports: ["127.0.0.1:3000:3000"]
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      # Nobody needs to log in, and `admin` has a well-known password.
+      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_AUTH_BASIC_ENABLED: "false"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/umavez.json
+    volumes:
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./deploy/grafana/dashboard.json:/etc/grafana/dashboards/umavez.json:ro
+    depends_on: [prometheus]
