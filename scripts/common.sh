@@ -2,6 +2,14 @@
 # Sourced by the other scripts, from the project's root.
 
 target=${CARGO_TARGET_DIR:-target}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/umavez
+# Where scripts/check-deploy unpacks it.
+PATH=$PATH:$cache/prometheus/usr/bin
+
+step() {
+  echo "==> $*"
+  "$@"
+}
 
 has() { command -v "$1" >/dev/null; }
 
@@ -56,7 +64,7 @@ install_what_is_missing() {
 # Everything native is built in the release profile only, since each profile compiles RocksDB anew.
 build() {
   compgen -G "$target/release/deps/librocksdb-*.rlib" >/dev/null ||
-    echo "The first build compiles RocksDB and librdkafka: about 11 minutes on 2 cores. Later ones take seconds."
+    echo "The first build compiles RocksDB and librdkafka: about 15 minutes on 2 cores. Later ones take seconds."
   cargo build --locked --release "$@"
 }
 

@@ -11,6 +11,12 @@ use crate::orders::ErasureKey;
 use crate::time::LONGEST;
 
 /// Where an instance runs and within which bounds. Make one with [`Config::new`], then set fields.
+///
+/// ```
+/// let mut config = umavez::Config::new("kafka-1:9093,kafka-2:9093", "risk", "/var/lib/risk");
+/// config.memory = 512 << 20;
+/// config.kafka.set("security.protocol", "ssl").set("ssl.ca.location", "/etc/kafka/ca.pem");
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -49,6 +55,9 @@ pub struct Config {
     pub erasure_key: Option<ErasureKey>,
     /// The name of the program, if it has the operator's commands. Errors then name those, not Kafka's scripts.
     pub program: Option<String>,
+    /// Where other instances can reach this one's own server, such as `10.0.0.7:8080`. The library does not listen
+    /// there: it only tells those who ask which instance owns a key. At most 255 bytes.
+    pub address: Option<String>,
 }
 
 impl Config {
@@ -70,6 +79,7 @@ impl Config {
             oauth: None,
             erasure_key: None,
             program: None,
+            address: None,
         }
     }
 
@@ -80,6 +90,9 @@ impl Config {
     pub(crate) fn validate(&self) -> Result<(), Error> {
         require((1..=256).contains(&self.threads), || "threads must be from 1 to 256".into())?;
         require(self.memory_per_thread() >= 16 << 20, || "memory must be at least 16 MiB for each thread".into())?;
+        require(self.address.as_ref().is_none_or(|it| it.len() <= 255), || {
+            "the address must be at most 255 bytes".into()
+        })?;
         let longest = self.connect_timeout.max(self.shutdown_timeout).max(self.redrive.delay);
         require(longest <= LONGEST, || "timeouts and the redrive delay must be under 100 years".into())?;
         require(self.redrive.limit > 0, || {

@@ -37,6 +37,13 @@ impl fmt::Display for Offset {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Partition(pub i32);
 
+impl Partition {
+    /// Where Java's producer puts the key, as does librdkafka's with `partitioner=murmur2_random`.
+    pub(crate) fn of_key(key: &[u8], partitions: i32) -> Self {
+        Self((murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % partitions)
+    }
+}
+
 impl fmt::Display for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

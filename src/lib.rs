@@ -35,45 +35,58 @@
 //! The library installs no logger, metrics recorder, port or signal handler by itself. It logs
 //! through `tracing` and counts through `metrics`.
 //!
-//! The default feature `cli` gives any program the operator's commands. Without it and the default feature
-//! `kafka`, the library builds with neither librdkafka nor RocksDB, and has all but `Topology::start`.
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `kafka` | yes | `Topology::start`, and with it librdkafka and RocksDB. The test driver needs neither |
+//! | `cli` | yes | The operator's commands, for any program |
+//! | `pages` | yes | `Pages`: probes, metrics and the status page over HTTP |
+//! | `opentelemetry` | no | A span for each attempt of a traced record, to the global tracer |
 
 // Parts of the core serve only the Kafka driver or the commands; the full build still finds what nothing uses.
-#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "cli", feature = "pages")), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod codec;
 mod config;
+mod diagnosis;
 mod engine;
 mod error;
 mod guard;
+mod hush;
 mod ids;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod oauth;
 mod orders;
+#[cfg(feature = "pages")]
+mod pages;
 mod record;
 mod restore;
+mod status;
 mod store;
 mod task;
 mod telemetry;
 pub mod testing;
 mod time;
 mod topology;
+mod trace;
 
 pub use config::{Config, GroupProtocol, KafkaProperties, Redrive, StartFrom};
-pub use engine::{ExternalStatus, Status};
+pub use diagnosis::{Condition, Diagnosis};
 pub use error::Error;
 pub use guard::{
     Batching, Bill, BreakerPolicy, BreakerState, CallContext, CallError, Guard, InDoubt, RetryPolicy, Weight, WhenOpen,
 };
 pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
-pub use kafka::{Instance, Monitor, termination};
+pub use kafka::{Entries, Instance, Monitor, Owner, QueryError, Store, termination};
 pub use oauth::{OAuth, OAuthToken};
 pub use orders::ErasureKey;
+#[cfg(feature = "pages")]
+pub use pages::Pages;
 pub use record::{Header, Headers, Record};
+pub use status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus};
 pub use telemetry::Tally;
 pub use topology::{External, Recall, Sourced, Stream, Topology};
 

@@ -20,3 +20,8 @@ pub(crate) fn millis(duration: Duration) -> i64 {
 pub(crate) fn unix_ms(time: std::time::SystemTime) -> i64 {
     time.duration_since(std::time::UNIX_EPOCH).map_or(0, millis)
 }
+
+/// Zero for a time that another clock has put in the future.
+pub(crate) fn age(of: i64, unix_ms: i64) -> Duration {
+    Duration::from_millis(unix_ms.saturating_sub(of).try_into().unwrap_or(0))
+}

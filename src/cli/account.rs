@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::operator::{Checkpoints, Operator};
 use super::page::{Page, Report, row};
 use crate::Error;
-use crate::guard::{Bill, Period, Weight};
+use crate::guard::{Period, Usage};
 use crate::kafka::now;
 use crate::store::journal::Reading;
 
@@ -48,9 +48,8 @@ impl Spending {
         let called =
             plan.externals.iter().enumerate().filter(|(index, _)| stream.externals.iter().any(|it| it.0 == *index));
         let externals = called.map(|(_, service)| {
-            let (usages, mut bill) = (|| accounts().map(|it| it.of(&service.name)), Bill::default());
-            usages().for_each(|usage| bill.add(usage.bill));
-            let spent = |period| usages().map(|it| it.spent(period, unix_ms)).fold(Weight(0), Weight::plus).to_f64();
+            let bill = Usage::bill_of(accounts(), &service.name);
+            let spent = |period| Usage::spent_by(accounts(), &service.name, period, unix_ms).to_f64();
             Line {
                 name: service.name.clone(),
                 paid: bill.paid,

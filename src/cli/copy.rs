@@ -6,31 +6,9 @@ use super::operator::Operator;
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::kafka::Scratch;
-use crate::record::Outbox;
-use crate::store::{Kind, Loader, Log, Positions, Space, Storage, Value, Visitor};
+use crate::store::{Loader, Log, Positions, Space};
 
 const MOST_BUFFERED: usize = 2 << 20;
-
-/// Holds nothing, for steps that are run only as far as a record's id.
-pub(super) struct NoStorage;
-
-impl Storage for NoStorage {
-    fn get(&self, _: Space, _: &[u8]) -> Result<Option<Value>, Error> {
-        Ok(None)
-    }
-
-    fn write(&self, _: Space, _: &Outbox) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn wipe(&self, _: Space) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn scan(&self, _: Space, _: Kind, _: &mut Visitor<'_>) -> Result<(), Error> {
-        Ok(())
-    }
-}
 
 impl Operator {
     pub(super) fn space(&self, partition: Partition) -> Space {

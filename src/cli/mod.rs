@@ -31,6 +31,7 @@ mod account;
 mod check;
 mod copy;
 mod dlq;
+mod examine;
 mod explain;
 mod forget;
 mod grow;
@@ -68,7 +69,7 @@ pub enum Command {
     Plan(Invocation<needs::Arguments>),
     /// Report every problem with the connection, rights and topics, and pay for nothing
     Check(Invocation<Nothing>),
-    /// Show each partition's owner, lag, generation and dead letters
+    /// Show the diagnosis, and each partition's owner, lag, generation and dead letters
     Status(Invocation<Nothing>),
     /// Decide past events again, or try other settings on them
     Replay(Invocation<replay::Arguments>),

@@ -15,7 +15,7 @@ use crate::orders::{self, Action, Book, Erasures, Order};
 use crate::record::{Outgoing, Record};
 use crate::restore::{Cluster, Interrupted, Place, Point, Span, Until, read_book};
 use crate::store::{Kind, format};
-use crate::task::Checkpoint;
+use crate::task::{Checkpoint, Letters};
 use crate::topology::{Facts, Plan, Role, StreamPlan};
 
 /// Each partition that is being read holds a fetch in memory.
@@ -76,6 +76,14 @@ impl Operator {
 
     pub(super) fn erasures(&self) -> Result<Option<Arc<Erasures>>, Error> {
         self.book.erasures(self.input(), self.plan.config.erasure_key.as_ref())
+    }
+
+    pub(super) fn letters(&self, checkpoints: Checkpoints) -> Result<Letters, Error> {
+        let topic = self.facts[self.stream().dead_letters].id;
+        let with_rules =
+            |(partition, checkpoint)| (partition, checkpoint, self.book.rules(self.input(), partition, topic));
+        let partitions = checkpoints.into_iter().map(with_rules);
+        Ok(Letters::new(&self.plan, &self.facts, self.stream, partitions, self.erasures()?, now().unix_ms))
     }
 
     /// The topics that have a partition for each task.

@@ -3,16 +3,20 @@
 use serde::Serialize;
 
 use super::account::Spending;
-use super::dlq::{Letters, State};
-use super::operator::Operator;
+use super::examine::{Patient, examine};
+use super::operator::{Checkpoints, Operator, Stretch};
 use super::page::{Page, Report, length, or_dash, row};
 use super::terminal::Exit;
-use crate::Error;
 use crate::ids::{Offset, Partition};
 use crate::kafka::now;
+use crate::task::{Backlog, Outages};
+use crate::time::millis;
+use crate::{Diagnosis, Error, LetterStatus};
 
 #[derive(Serialize)]
 struct Status {
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
     application: String,
     input: String,
     members: usize,
@@ -33,6 +37,7 @@ struct Row {
     generation: Option<u32>,
     unfinished: u64,
     letters_waiting: u64,
+    letters_from_outage: u64,
     oldest_waiting_ms: Option<i64>,
     letters_parked: u64,
     oldest_parked_ms: Option<i64>,
@@ -42,6 +47,8 @@ struct Row {
 pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
     let (group, checkpoints, partitions) =
         (operator.session.admin.group()?, operator.checkpoints()?, operator.partitions());
+    // At once, so that they match the checkpoints.
+    let stretches = operator.stretches(operator.stream().dead_letters, &partitions)?;
     let (input, mut rows, mut notes) = (operator.input().to_owned(), Vec::new(), Vec::new());
     for ((_, partition), extent) in operator.stretches(operator.stream().input, &partitions)? {
         let owner = group
@@ -79,22 +86,15 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
             operator.plan.command("grow")
         ));
     }
+    let patients: Vec<_> =
+        rows.iter().map(|it| Patient { partition: it.partition, owner: it.owner.as_deref(), lag: it.lag }).collect();
+    let finding = examine(operator, group.members.len(), &patients)?;
     let account = Spending::read(operator, &checkpoints)?;
-    let (mut letters, now) = (Letters::new(operator, checkpoints)?, now().unix_ms);
-    let stretches = operator.stretches(operator.stream().dead_letters, &partitions)?;
-    operator.read(&stretches, |_, record| {
-        let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
-        let row = &mut rows[record.partition.0 as usize];
-        let (count, oldest) = match state {
-            State::Waiting | State::Queued => (&mut row.letters_waiting, &mut row.oldest_waiting_ms),
-            State::Parked => (&mut row.letters_parked, &mut row.oldest_parked_ms),
-            _ => return Ok(()),
-        };
-        (*count, *oldest) = (*count + 1, letter.record.timestamp.map(|written| (now - written).max(0)).max(*oldest));
-        Ok(())
-    })?;
+    let letters = count_letters(operator, checkpoints, stretches, &mut rows)?;
+    let diagnosis = Diagnosis::new(finding, Some(rows.iter().map(|it| it.lag).sum()), letters, &operator.plan);
     let (application, paused) = (operator.plan.config.application_id.clone(), operator.book.is_paused);
     operator.terminal.print(&Status {
+        diagnosis,
         application,
         input,
         members: group.members.len(),
@@ -106,8 +106,39 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
     Ok(Exit::Success)
 }
 
+fn count_letters(
+    operator: &mut Operator,
+    checkpoints: Checkpoints,
+    stretches: Vec<Stretch>,
+    rows: &mut [Row],
+) -> Result<LetterStatus, Error> {
+    let (mut letters, mut backlogs) = (operator.letters(checkpoints)?, vec![Backlog::default(); rows.len()]);
+    operator.read(&stretches, |_, record| {
+        letters
+            .open(record)?
+            .iter()
+            .for_each(|(letter, state)| backlogs[record.partition.0 as usize].count(letter, *state));
+        Ok(())
+    })?;
+    let (mut outages, mut all) = (Outages::default(), LetterStatus::default());
+    backlogs.iter().for_each(|backlog| outages.merge(&backlog.outages));
+    for (row, letters) in rows.iter_mut().zip(backlogs.iter().map(|it| it.status(&outages, now().unix_ms))) {
+        (row.letters_waiting, row.letters_from_outage, row.letters_parked) =
+            (letters.waiting, letters.from_outage, letters.parked);
+        (row.oldest_waiting_ms, row.oldest_parked_ms) =
+            (letters.oldest_waiting.map(millis), letters.oldest_parked.map(millis));
+        all = all.plus(letters);
+    }
+    Ok(all)
+}
+
 impl Report for Status {
     fn show(&self, page: &mut Page) {
+        let Diagnosis { condition, sentence, evidence, next_step } = &self.diagnosis;
+        page.line(format_args!("{}: {sentence}", condition.name().to_uppercase()));
+        evidence.iter().for_each(|it| page.line(format_args!("  {it}")));
+        next_step.iter().for_each(|it| page.line(format_args!("  Next: {it}")));
+        page.line("");
         let calls = if self.paused { ", and its calls are PAUSED" } else { "" };
         page.line(format_args!("{} reads {} with {} member(s){calls}.", self.application, self.input, self.members));
         page.line("");

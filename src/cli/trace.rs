@@ -3,15 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::copy::NoStorage;
-use super::dlq::{Letters, State};
 use super::operator::{Checkpoints, Operator};
 use super::page::Bytes;
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::record::Record;
-use crate::store::{Key, split_key};
-use crate::task::{GENERATION, Letter, ORIGIN, Rehearsal};
+use crate::store::{Key, NoStorage, split_key};
+use crate::task::{GENERATION, Letter, ORIGIN, Rehearsal, State};
 
 /// Keys and ids as they are typed.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -90,7 +88,7 @@ impl Operator {
         mut origins: BTreeSet<(Partition, Offset)>,
         mut visit: impl FnMut(Found<'_>),
     ) -> Result<(), Error> {
-        let (plan, mut letters) = (self.plan.clone(), Letters::new(self, checkpoints)?);
+        let (plan, mut letters) = (self.plan.clone(), self.letters(checkpoints)?);
         let stream = &plan.streams[self.stream];
         let (stretches, mut identifier) = (self.stretches(stream.input, partitions)?, self.identifier()?);
         self.read(&stretches, |_, record| {

@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::seats::Seat;
 use super::{Batch, CommitEnd, Effect, Engine};
+use crate::hush::Hush;
 use crate::ids::TaskId;
+use crate::status::Vitals;
 use crate::store::Snapshot;
-use crate::task::Task;
+use crate::task::{Task, TaskBatch};
 use crate::telemetry::{CommitMetrics, Tally};
 use crate::time::Now;
 
@@ -28,8 +30,6 @@ const MOST_UNSAVED_RECORDS: usize = 1_000_000;
 /// A member whose handover has outlasted the group's patience is refused for ever, and hears why only once it lets go.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
 
-const FAILURE_LOG_INTERVAL: Duration = Duration::from_secs(5);
-
 struct InFlight {
     batch: Batch,
     /// The state as of this batch, to be saved once it is committed.
@@ -46,13 +46,14 @@ pub(super) struct Cycle {
     is_saving: bool,
     next_save: Instant,
     unsaved_records: usize,
-    next_failure_log: Instant,
-    pub(super) tally: Tally,
-    metrics: CommitMetrics,
+    failures: Hush,
+    /// The part that commits make.
+    pub(super) vitals: Vitals,
+    pub(super) metrics: CommitMetrics,
 }
 
 impl Cycle {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(streams: usize, now: Instant) -> Self {
         Self {
             in_flight: None,
             sealed_at: now,
@@ -61,8 +62,8 @@ impl Cycle {
             is_saving: false,
             next_save: now + SAVE_INTERVAL,
             unsaved_records: 0,
-            next_failure_log: now,
-            tally: Tally::default(),
+            failures: Hush::default(),
+            vitals: Vitals { tallies: vec![Tally::default(); streams], ..Vitals::default() },
             metrics: CommitMetrics::new(),
         }
     }
@@ -71,12 +72,39 @@ impl Cycle {
         self.in_flight.is_some()
     }
 
+    pub(super) fn committing_for(&self, now: Instant) -> Duration {
+        if self.is_committing() { now.saturating_duration_since(self.sealed_at) } else { Duration::ZERO }
+    }
+
+    /// The least timestamp of the task's input records in the batch in flight.
+    pub(super) fn oldest_of(&self, task: TaskId) -> Option<i64> {
+        self.in_flight.as_ref()?.batch.iter().find(|part| part.task == task)?.report.oldest_input
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.in_flight.is_none() && !self.is_saving
     }
 
     pub(super) fn is_saving(&self) -> bool {
         self.is_saving
+    }
+
+    fn account_for(&mut self, batch: &Batch, now: Now) {
+        let (took, vitals) = (now.instant.saturating_duration_since(self.sealed_at), &mut self.vitals);
+        (vitals.commits, vitals.commit_time) = (vitals.commits + 1, vitals.commit_time + took);
+        self.metrics.committed(batch.iter().map(|part| &part.report), took, now.unix_ms);
+        for TaskBatch { task, report, .. } in batch.iter() {
+            vitals.tallies[task.stream].add(report.tally);
+            vitals.rejected = (vitals.rejected.0 + report.rejected.0, report.rejected.1.or(vitals.rejected.1));
+        }
+        if let Some((task, failure)) =
+            batch.iter().find_map(|part| Some((part.task, part.report.last_failure.as_ref()?)))
+            && self.failures.allows(now.unix_ms)
+        {
+            let Tally { transient_letters, permanent_letters, .. } = vitals.tallies[task.stream];
+            let (cause, latest) = (failure.cause.name(), &failure.message);
+            tracing::warn!(transient_letters, permanent_letters, cause, ?latest, "records are failing");
+        }
     }
 
     /// A refused batch must never go again once its tasks are gone.
@@ -123,6 +151,7 @@ impl Engine {
             }
             return;
         }
+        self.begin_census(now.unix_ms);
         let seal_time = self.seal_time(now.instant);
         if seal_time.is_some_and(|due| now.instant < due) {
             return;
@@ -147,6 +176,7 @@ impl Engine {
         let batch = Batch::from(batch);
         self.cycle.sealed_at = now.instant;
         self.standing.note_sealed(now.instant);
+        self.held.note_sealed();
         self.cycle.in_flight = Some(InFlight { batch: batch.clone(), snapshots, is_held: false });
         self.effects.push_back(Effect::Commit(batch));
     }
@@ -208,7 +238,8 @@ impl Engine {
                 }
                 self.ownership.note_progress();
                 self.standing.note_committed();
-                self.account_for(&batch, now.instant);
+                self.held.note_committed();
+                self.cycle.account_for(&batch, now);
                 self.save(snapshots);
             }
             CommitEnd::Refused
@@ -222,21 +253,6 @@ impl Engine {
                 self.cycle.metrics.failed.increment(1);
                 self.recover(now.instant);
             }
-        }
-    }
-
-    fn account_for(&mut self, batch: &Batch, now: Instant) {
-        let mut tally = Tally::default();
-        batch.iter().for_each(|part| tally.add(part.tally));
-        self.cycle.metrics.committed(tally, now.saturating_duration_since(self.cycle.sealed_at));
-        self.cycle.tally.add(tally);
-        if let Some(failure) = batch.iter().find_map(|part| part.last_failure.as_ref())
-            && self.cycle.next_failure_log <= now
-        {
-            self.cycle.next_failure_log = now + FAILURE_LOG_INTERVAL;
-            let Tally { transient_letters, permanent_letters, .. } = self.cycle.tally;
-            let (cause, latest) = (failure.cause.name(), &failure.message);
-            tracing::warn!(transient_letters, permanent_letters, cause, ?latest, "records are failing");
         }
     }
 }

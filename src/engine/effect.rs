@@ -8,7 +8,7 @@ use crate::guard::{Action, Attempt, Responses, Ticket};
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::Order;
 use crate::store::Snapshot;
-use crate::task::{Restored, TaskBatch};
+use crate::task::{Backlog, Census, Restored, TaskBatch};
 
 /// The work of one transaction.
 pub(crate) type Batch = Arc<[TaskBatch]>;
@@ -31,6 +31,8 @@ pub(crate) enum Effect {
     Commit(Batch),
     /// Write these to the storage, durably. Then `Saved`.
     Save(Vec<Snapshot>),
+    /// Show it every record of its places. Then `Counted`, with nothing if they could not be read.
+    CountLetters(Census),
     /// Answer the group's revoke: nothing more will be sent for those partitions.
     Release,
 }
@@ -65,6 +67,7 @@ pub(crate) enum Event {
     Journalled(usize, Option<Offset>),
     CommitEnded(CommitEnd),
     Saved,
+    Counted(Vec<(TaskId, Backlog)>),
 }
 
 #[derive(Debug)]

@@ -10,6 +10,7 @@ mod effect;
 pub(crate) mod journal;
 mod orders;
 mod ownership;
+mod queries;
 mod seats;
 mod shares;
 mod standing;
@@ -21,8 +22,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
 pub(crate) use effect::{Batch, CommitEnd, Effect, Event};
+pub(crate) use queries::Query;
 pub(crate) use standing::LEASE;
-pub use status::{ExternalStatus, Status};
 
 use commit::Cycle;
 use journal::Journal;
@@ -58,6 +59,9 @@ pub(crate) struct Engine {
     dispatchers: Vec<Dispatcher>,
     journal: Journal,
     cycle: Cycle,
+    held: queries::Held,
+    /// One census runs at a time.
+    is_counting: bool,
     effects: VecDeque<Effect>,
 }
 
@@ -76,7 +80,9 @@ impl Engine {
             heard: Heard::default(),
             journal: Journal::new(seed, dispatchers.iter().map(Dispatcher::capacity).sum()),
             dispatchers,
-            cycle: Cycle::new(now.instant),
+            cycle: Cycle::new(plan.streams.len(), now.instant),
+            held: queries::Held::default(),
+            is_counting: false,
             effects: VecDeque::new(),
             plan,
         }
@@ -100,6 +106,7 @@ impl Engine {
             Event::Journalled(serial, offset) => self.handle_journalled(serial, offset),
             Event::CommitEnded(end) => self.handle_commit_end(end, now),
             Event::Saved => self.handle_saved(),
+            Event::Counted(counted) => self.handle_counted(counted, now.unix_ms),
         }
         Ok(())
     }
@@ -149,6 +156,11 @@ impl Engine {
         }
     }
 
+    /// The timestamp of the first record that has been fetched and not read.
+    pub(crate) fn note_next_unread(&mut self, task: TaskId, timestamp: Option<i64>) {
+        self.seats.0.get_mut(&task).into_iter().for_each(|seat| seat.next_unread = timestamp);
+    }
+
     /// Does all that is due.
     pub(crate) fn advance(&mut self, now: Now) -> Result<(), Error> {
         self.advance_calls(now)?;
@@ -192,6 +204,7 @@ impl Engine {
         self.dispatchers.iter().all(|guard| guard.is_idle(now.instant))
             && self.journal.is_idle()
             && self.cycle.is_idle()
+            && !self.is_counting
             && self.seats.0.values().all(|seat| !seat.is_leaving && seat.task().is_some_and(|task| !task.has_changed()))
     }
 }

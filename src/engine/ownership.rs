@@ -32,6 +32,7 @@ pub(super) struct Ownership {
     restore: Option<Restore>,
     owes_release: bool,
     has_joined: bool,
+    pub(super) is_ejected: bool,
     is_stopping: bool,
 }
 
@@ -45,6 +46,7 @@ impl Ownership {
             restore: None,
             owes_release: false,
             has_joined: false,
+            is_ejected: false,
             is_stopping: false,
         }
     }
@@ -60,6 +62,10 @@ impl Ownership {
         }
     }
 
+    pub(super) fn is_recovering(&self) -> bool {
+        self.failures_in_a_row > 0
+    }
+
     pub(super) fn is_in_group(&self) -> bool {
         self.has_joined && !self.is_stopping
     }
@@ -67,7 +73,7 @@ impl Ownership {
 
 impl Engine {
     pub(super) fn assign(&mut self, tasks: Vec<TaskId>) {
-        self.ownership.has_joined = true;
+        (self.ownership.has_joined, self.ownership.is_ejected) = (true, false);
         if !self.ownership.is_stopping {
             tasks.into_iter().for_each(|task| self.seats.assign(task));
         }
@@ -85,6 +91,7 @@ impl Engine {
 
     pub(super) fn lose_all(&mut self) {
         (self.ownership.has_joined, self.ownership.owes_release) = (false, false);
+        self.ownership.is_ejected = true;
         self.drop_tasks();
         self.wind_down(&self.seats.ids());
     }
@@ -136,6 +143,7 @@ impl Engine {
         self.drop_tasks();
         self.standing.doubt();
         self.ownership.recoveries += 1;
+        self.cycle.metrics.recoveries.increment(1);
         let failures = self.ownership.failures_in_a_row;
         self.ownership.failures_in_a_row = failures.saturating_add(1);
         let pause = Duration::from_millis(100) * ((1 << failures.min(6)) - 1);
@@ -147,6 +155,7 @@ impl Engine {
 
     fn drop_tasks(&mut self) {
         self.cycle.drop_held_batch();
+        self.held = Default::default();
         for (&id, seat) in &mut self.seats.0 {
             if let Phase::Active(_) = std::mem::replace(&mut seat.phase, Phase::Waiting) {
                 self.effects.push_back(Effect::StopFetching(id));

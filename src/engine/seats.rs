@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::guard::Usage;
-use crate::ids::{Offset, TaskId};
+use crate::ids::{Offset, Source, TaskId};
 use crate::store::{Key, Value};
 use crate::task::Task;
 
@@ -18,6 +18,7 @@ pub(super) struct Seat {
     /// The same for journal records that Kafka acknowledged then.
     pub(super) stray_usages: Vec<(Offset, Vec<(String, Usage)>)>,
     pub(super) input_end: Offset,
+    pub(super) next_unread: Option<i64>,
 }
 
 /// Waiting → Restoring → Active, and from any of them back to Waiting after a failure.
@@ -42,7 +43,11 @@ impl Seat {
 
     /// Input records that are not yet read.
     pub(super) fn unread(&self) -> u64 {
-        self.task().map_or(0, |task| task.position(crate::ids::Source::Input).until(self.input_end))
+        self.task().map_or(0, |task| task.position(Source::Input).until(self.input_end))
+    }
+
+    pub(super) fn lag(&self) -> u64 {
+        self.unread() + self.task().map_or(0, |task| task.unfinished(Source::Input) as u64)
     }
 }
 
@@ -58,6 +63,7 @@ impl Seats {
             strays: Vec::new(),
             stray_usages: Vec::new(),
             input_end: Offset(0),
+            next_unread: None,
         };
         // One that was lost may still be here, waiting for its calls.
         self.0.entry(task).or_insert_with(vacant).is_leaving = false;

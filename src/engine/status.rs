@@ -1,113 +1,112 @@
-//! An instance at a glance.
+//! What the engine tells of itself.
 
-use super::Engine;
 use super::seats::Seat;
-use crate::guard::{Bill, BreakerState, Period, Weight};
-use crate::ids::Source;
+use super::{Effect, Engine};
+use crate::guard::{Period, Usage};
+use crate::ids::{Source, TaskId};
+use crate::status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus, Vitals};
+use crate::task::{Backlog, Census, Outages, Task};
 use crate::telemetry::Tally;
-use crate::time::Now;
-
-/// What an instance is doing.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// It is in the group and has restored every partition it owns, which may be none.
-    /// A provider's outage does not change this.
-    pub ready: bool,
-    /// An operator has paused all calls.
-    pub paused: bool,
-    /// How many partitions it owns.
-    pub partitions: usize,
-    /// Input records that are unread or unfinished, as of the last fetch.
-    pub lag: u64,
-    /// Records in memory that wait for an answer, their key's turn or their redrive.
-    pub unfinished: usize,
-    /// What it has committed since it started.
-    pub tally: Tally,
-    /// How often it has had to drop its uncommitted work, as after an abort or a fence.
-    pub recoveries: u64,
-    /// One for each external service.
-    pub externals: Vec<ExternalStatus>,
-}
-
-/// How the calls to one service are going.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ExternalStatus {
-    /// As given to [`Topology::external`](crate::Topology::external).
-    pub name: String,
-    /// Whether fresh records are let through.
-    pub breaker: BreakerState,
-    /// Attempts that have begun and not ended.
-    pub calls_in_flight: usize,
-    /// How many there may be, by what the provider has shown it can take.
-    pub slots: usize,
-    /// Of the partitions that this instance has now, since the application began.
-    pub bill: Bill,
-    /// By those partitions, in this day of UTC. Calls in doubt count at the price.
-    pub spent_today: Weight,
-    /// Records wait for a spending cap.
-    pub is_capped: bool,
-}
-
-impl Status {
-    /// Of two threads together. The breaker is the one that lets fewer calls through.
-    pub(crate) fn merge(mut self, mut other: Self) -> Self {
-        // One that has not reported yet names no external.
-        if self.externals.is_empty() {
-            std::mem::swap(&mut self.externals, &mut other.externals);
-        }
-        for (own, other) in self.externals.iter_mut().zip(other.externals) {
-            own.calls_in_flight += other.calls_in_flight;
-            own.slots += other.slots;
-            own.bill.add(other.bill);
-            own.spent_today = own.spent_today.plus(other.spent_today);
-            own.is_capped |= other.is_capped;
-            if own.breaker == BreakerState::Closed || other.breaker == BreakerState::Open {
-                own.breaker = other.breaker;
-            }
-        }
-        self.tally.add(other.tally);
-        Self {
-            ready: self.ready && other.ready,
-            paused: self.paused || other.paused,
-            partitions: self.partitions + other.partitions,
-            lag: self.lag + other.lag,
-            unfinished: self.unfinished + other.unfinished,
-            recoveries: self.recoveries + other.recoveries,
-            ..self
-        }
-    }
-}
+use crate::time::{Now, age};
 
 impl Engine {
     pub(crate) fn status(&self, now: Now) -> Status {
-        let unfinished = |source| self.seats.sum(|task| task.unfinished(source));
+        let mut outages = Outages::default();
+        let signs = self.seats.tasks().map(|task| &task.backlog().outages);
+        signs.chain(self.dispatchers.iter().map(|it| it.outages())).for_each(|it| outages.merge(it));
+        let tasks: Vec<_> = self.seats.0.iter().map(|(&id, seat)| self.task_status(id, seat, &outages, now)).collect();
         let externals = self.plan.externals.iter().zip(&self.dispatchers).map(|(service, dispatcher)| {
-            let (mut bill, mut spent_today) = (Bill::default(), Weight::default());
-            for usage in self.seats.tasks().map(|task| task.account().of(&service.name)) {
-                bill.add(usage.bill);
-                spent_today = spent_today.plus(usage.spent(Period::Day, now.unix_ms));
-            }
+            let accounts = || self.seats.tasks().map(Task::account);
             ExternalStatus {
                 name: service.name.clone(),
                 breaker: dispatcher.breaker_state(now.instant),
                 calls_in_flight: dispatcher.calls_in_flight(),
                 slots: dispatcher.slots(),
-                bill,
-                spent_today,
+                bill: Usage::bill_of(accounts(), &service.name),
+                spent_today: Usage::spent_by(accounts(), &service.name, Period::Day, now.unix_ms),
                 is_capped: dispatcher.is_capped(),
             }
         });
+        let (vitals, mut tally) = (self.vitals(now), Tally::default());
+        vitals.tallies.iter().for_each(|&of_a_stream| tally.add(of_a_stream));
         Status {
-            ready: self.ownership.is_in_group() && self.seats.0.values().all(|seat| seat.task().is_some()),
+            ready: vitals.is_in_group && self.seats.0.values().all(|seat| seat.task().is_some()),
             paused: self.heard.is_paused,
-            partitions: self.seats.0.len(),
-            lag: self.seats.0.values().map(Seat::unread).sum::<u64>() + unfinished(Source::Input) as u64,
-            unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),
-            tally: self.cycle.tally,
+            partitions: tasks.len(),
+            lag: tasks.iter().map(|task| task.lag).sum(),
+            unfinished: tasks.iter().map(|task| task.unfinished).sum(),
+            oldest_undecided: tasks.iter().filter_map(|task| task.oldest_undecided).max(),
+            letters: tasks.iter().map(|task| task.letters).fold(LetterStatus::default(), LetterStatus::plus),
             recoveries: self.ownership.recoveries,
             externals: externals.collect(),
+            tally,
+            tasks,
+            vitals,
+        }
+    }
+
+    fn task_status(&self, id: TaskId, seat: &Seat, outages: &Outages, now: Now) -> TaskStatus {
+        let unfinished = |source| seat.task().map_or(0, |task| task.unfinished(source));
+        let undecided = seat.task().map(|task| [task.oldest_uncommitted(), self.cycle.oldest_of(id), seat.next_unread]);
+        TaskStatus {
+            input: self.plan.name(self.plan.streams[id.stream].input).to_owned(),
+            partition: id.partition,
+            state: match seat.task() {
+                _ if seat.is_leaving && !seat.returns => TaskState::Leaving,
+                Some(_) => TaskState::Running,
+                None => TaskState::Restoring,
+            },
+            lag: seat.lag(),
+            unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),
+            oldest_undecided: undecided.into_iter().flatten().flatten().min().map(|it| age(it, now.unix_ms)),
+            letters: seat.task().map(|task| task.backlog().status(outages, now.unix_ms)).unwrap_or_default(),
+        }
+    }
+
+    fn vitals(&self, now: Now) -> Vitals {
+        let share = self.budget.unfinished(Source::Input, self.seats.0.len());
+        let measures: [fn(&Task) -> usize; 3] = [Task::unfinished_bytes, Task::filling_bytes, |it| it.cache().bytes()];
+        Vitals {
+            calls: self.dispatchers.iter().map(|it| it.vitals(now.instant)).collect(),
+            committing_for: self.cycle.committing_for(now.instant),
+            is_recovering: self.ownership.is_recovering(),
+            is_in_group: self.ownership.is_in_group(),
+            is_ejected: self.ownership.is_ejected,
+            longest_queue: self.seats.tasks().filter_map(Task::longest_queue).max(),
+            is_full: self.seats.tasks().any(|task| !task.has_room(Source::Input, share)),
+            memory: measures.map(|measure| self.seats.sum(measure)),
+            ..self.cycle.vitals.clone()
+        }
+    }
+
+    /// No batch may be in flight.
+    pub(super) fn begin_census(&mut self, unix_ms: i64) {
+        if self.is_counting {
+            return;
+        }
+        let mut census = Census::default();
+        self.seats.tasks_mut().for_each(|(_, task)| task.join_census(&mut census, unix_ms));
+        self.is_counting = !census.places().is_empty();
+        self.effects.extend(self.is_counting.then_some(Effect::CountLetters(census)));
+    }
+
+    pub(super) fn handle_counted(&mut self, counted: Vec<(TaskId, Backlog)>, unix_ms: i64) {
+        self.is_counting = false;
+        for (id, found) in counted {
+            self.seats.task_mut(id).into_iter().for_each(|task| task.handle_counted(found.clone()));
+        }
+        self.seats.tasks_mut().for_each(|(_, task)| task.count_again_soon(unix_ms));
+    }
+
+    /// Commits carry the instance's bulletin. This has some go out where no work would: for each new partition, for
+    /// each with lag, and for any one if `has_news`.
+    pub(crate) fn announce(&mut self, mut has_news: bool, quiet_since: i64) {
+        for seat in self.seats.0.values_mut().filter(|seat| !seat.is_leaving) {
+            let has_lag = seat.lag() > 0;
+            let Some(task) = seat.task_mut() else { continue };
+            if std::mem::take(&mut has_news) || task.last_sealed().is_none_or(|it| has_lag && it <= quiet_since) {
+                task.touch();
+            }
         }
     }
 }

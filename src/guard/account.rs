@@ -129,6 +129,21 @@ impl Usage {
         if spending.counts_in(period.number(unix_ms)) { spending.weight } else { Weight(0) }
     }
 
+    pub(crate) fn bill_of<'a>(accounts: impl Iterator<Item = &'a Account>, external: &str) -> Bill {
+        let mut bill = Bill::default();
+        accounts.for_each(|account| bill.add(account.of(external).bill));
+        bill
+    }
+
+    pub(crate) fn spent_by<'a>(
+        accounts: impl Iterator<Item = &'a Account>,
+        external: &str,
+        period: Period,
+        unix_ms: i64,
+    ) -> Weight {
+        accounts.map(|account| account.of(external).spent(period, unix_ms)).fold(Weight(0), Weight::plus)
+    }
+
     pub(crate) fn add(&mut self, other: &Self) {
         self.bill.add(other.bill);
         self.spending.iter_mut().zip(other.spending).for_each(|(own, other)| own.add(other));

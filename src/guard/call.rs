@@ -15,6 +15,8 @@ use super::doubt::Doubt;
 use crate::ids::{ExternalId, TaskId};
 use crate::store::format::{self, FormatError};
 use crate::store::{Key, Value};
+use crate::task::Cause;
+use crate::trace::Trace;
 
 /// What a call knows about itself.
 #[derive(Clone, Debug)]
@@ -22,6 +24,7 @@ pub struct CallContext {
     pub(crate) subject: Arc<Subject>,
     pub(crate) attempt: u32,
     pub(crate) deadline: Instant,
+    pub(crate) trace: Option<Arc<Trace>>,
 }
 
 impl CallContext {
@@ -39,6 +42,12 @@ impl CallContext {
     /// When this attempt times out and its future is dropped.
     pub fn deadline(&self) -> Instant {
         self.deadline
+    }
+
+    /// The W3C `traceparent` and `tracestate` of the record that asked, if it has valid ones. Send them as HTTP headers.
+    pub fn trace_headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let state = self.trace.iter().filter_map(|it| Some(("tracestate", it.state.as_deref()?)));
+        self.trace.iter().map(|it| ("traceparent", &*it.parent)).chain(state)
     }
 }
 
@@ -98,6 +107,15 @@ impl CallError {
     /// [`CallError::Permanent`], in a form that fits `map_err`.
     pub fn permanent(cause: impl Display) -> Self {
         Self::Permanent(cause.to_string())
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        match self {
+            Self::Transient(_) | Self::RetryAfter(..) | Self::InDoubt(..) => Cause::CallFailed,
+            Self::Throttled(_) => Cause::Throttled,
+            Self::Unavailable(_) | Self::Unusable(_) => Cause::Unavailable,
+            Self::Permanent(_) => Cause::Refused,
+        }
     }
 }
 
@@ -186,6 +204,7 @@ pub(crate) struct Question {
     pub(crate) subject: Arc<Subject>,
     pub(crate) request: Request,
     pub(crate) doubt: Option<Doubt>,
+    pub(crate) trace: Option<Arc<Trace>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -60,6 +60,11 @@ impl Congestion {
         self.limit.round() as usize
     }
 
+    /// Otherwise a low limit is only the start, or an experiment.
+    pub(super) fn has_found_a_capacity(&self) -> bool {
+        matches!(self.mode, Mode::Tracking { .. } | Mode::Halving { has_helped: true, .. })
+    }
+
     /// For an answer or a timeout. `peak` is the most calls that were in flight together of late.
     pub(super) fn note(&mut self, sent: Instant, peak: usize, now: Instant) {
         let took = now.saturating_duration_since(sent).as_secs_f64().max(NEGLIGIBLE);

@@ -32,6 +32,11 @@ impl Doubt {
         self.finding == Finding::Open
     }
 
+    /// Then another call for its id counts as a repeat.
+    pub(crate) fn may_be_billed(self) -> bool {
+        self.finding != Finding::NotBilled
+    }
+
     pub(crate) fn stored(self, deadline: i64) -> Value {
         format::with_deadline(&format::encode(&self).unwrap_or_default(), deadline)
     }

@@ -6,6 +6,7 @@ use super::congestion::Congestion;
 use super::pacer::Pacer;
 use super::policy::Guard;
 use super::throttle::Throttle;
+use crate::status::Holdup;
 
 /// A thread that was held up this long still gets its rate, and no second has over 4% more.
 const RATE_SLACK: Duration = Duration::from_millis(40);
@@ -57,6 +58,21 @@ impl Load {
     /// If slots were no limit.
     pub(super) fn openings(&self, now: Instant) -> usize {
         if now < self.held_until { 0 } else { self.rate.openings(now).min(self.throttled_rate.openings(now)) }
+    }
+
+    /// `None` if a call could start.
+    pub(super) fn holdup(&self, in_flight: usize, now: Instant) -> Option<Holdup> {
+        if now < self.held_until || self.throttled_rate.openings(now) == 0 {
+            Some(Holdup::Throttling)
+        } else if in_flight < self.slots {
+            (self.rate.openings(now) == 0).then_some(Holdup::RateLimit)
+        } else if self.slots < self.congestion.limit() && self.guard.adapts {
+            Some(Holdup::Throttling)
+        } else if self.slots < self.guard.max_in_flight && self.congestion.has_found_a_capacity() {
+            Some(Holdup::Congestion)
+        } else {
+            Some(Holdup::Slots)
+        }
     }
 
     pub(super) fn next_opening(&self) -> Instant {

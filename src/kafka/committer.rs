@@ -36,8 +36,8 @@ const OFFSETS_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) enum Order {
     /// With the latest that is known of the topics.
     Renew(Facts),
-    /// With the membership in which its tasks were restored.
-    Commit(Batch, Membership),
+    /// With the membership in which its tasks were restored, and the instance's bulletin.
+    Commit(Batch, Membership, Arc<str>),
 }
 
 /// Learns where the last record of each changelog landed.
@@ -106,8 +106,8 @@ impl Committer {
                 self.renew();
                 self.inbox.report(Event::ProducerReady);
             }
-            Order::Commit(batch, membership) => {
-                let (end, may_have_retried) = self.commit(&batch, &membership);
+            Order::Commit(batch, membership, bulletin) => {
+                let (end, may_have_retried) = self.commit(&batch, &membership, &bulletin);
                 let goes_on = !matches!(end, CommitEnd::Failed);
                 if !goes_on {
                     self.look_for_a_twin();
@@ -164,10 +164,10 @@ impl Committer {
     }
 
     /// Also says whether the transaction's end took long enough to hide a retry.
-    fn commit(&self, batch: &Batch, membership: &Membership) -> (CommitEnd, bool) {
+    fn commit(&self, batch: &Batch, membership: &Membership, bulletin: &str) -> (CommitEnd, bool) {
         let Some(line) = &self.line else { return (CommitEnd::Failed, false) };
         let producer = line.writer.producer();
-        let written = self.write(line, batch, membership);
+        let written = self.write(line, batch, membership, bulletin);
         let ending = Instant::now();
         let end = match written.and_then(|()| producer.commit_transaction(TRANSACTION_TIMEOUT)) {
             Ok(()) => CommitEnd::Committed(std::mem::take(&mut lock(&producer.context().ends))),
@@ -186,7 +186,13 @@ impl Committer {
         (end, ending.elapsed() >= SHORTEST_RETRY)
     }
 
-    fn write(&self, Line { writer, courier }: &Line, batch: &Batch, membership: &Membership) -> KafkaResult<()> {
+    fn write(
+        &self,
+        Line { writer, courier }: &Line,
+        batch: &Batch,
+        membership: &Membership,
+        bulletin: &str,
+    ) -> KafkaResult<()> {
         let producer = writer.producer();
         producer.begin_transaction()?;
         *lock(&producer.context().ends) = vec![[None; 2]; batch.len()];
@@ -205,7 +211,7 @@ impl Committer {
             let mut offset =
                 offsets.add_partition(self.plan.name(self.plan.streams[part.task.stream].input), part.task.partition.0);
             offset.set_offset(rdkafka::Offset::Offset(part.offset.0))?;
-            offset.set_metadata(part.stamp.write(&self.clients.identity));
+            offset.set_metadata(part.stamp.write(&self.clients.identity, bulletin));
         }
         writer.flush(TRANSACTION_TIMEOUT)?;
         // Taken last, since a rebalance makes it stale.

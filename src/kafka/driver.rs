@@ -1,9 +1,12 @@
 //! The processing thread: feeds the engine, and hands its effects to whoever carries them out.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::bulletin::{BULLETIN_INTERVAL_MS, Bulletin, Herald};
+use super::busy::Busy;
 use super::caller::Caller;
 use super::clients::Clients;
 use super::committer::{Committer, Order};
@@ -16,12 +19,15 @@ use super::patience::{Cancel, Patience};
 use super::restorer::Restorer;
 use super::rocks::Rocks;
 use super::tenure::Membership;
-use super::{Inbox, Mail, Worker, watcher};
-use crate::engine::{Effect, Engine, Event, STALL, Status};
+use super::{Inbox, Mail, Worker, census, watcher};
+use crate::diagnosis::Finding;
+use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
 use crate::ids::{Source, TaskId};
 use crate::restore::Interrupted;
+use crate::status::Status;
 use crate::store::{Snapshot, Storage};
+use crate::task::Census;
 use crate::time::{Now, unix_ms};
 use crate::topology::{Facts, Plan};
 
@@ -57,7 +63,14 @@ pub(super) struct Driver {
     committer: Worker<Order>,
     restorer: Worker<RestoreOrder>,
     saver: Worker<Vec<Snapshot>>,
+    counter: Worker<Census>,
     restore: Cancel,
+    restore_left: Arc<AtomicU64>,
+    herald: Herald,
+    bulletin: Arc<str>,
+    /// Since the start: all but the waits for mail.
+    worked: Duration,
+    busy: Busy,
     leases: Leases,
     /// Set once the instance is stopping.
     deadline: Option<Instant>,
@@ -74,19 +87,31 @@ impl Driver {
         watcher::start(plan.clone(), &facts, clients.clone(), member.clone(), inbox.clone(), quit.clone())?;
         let patience = Patience { cancel: quit.clone(), limit: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
-        let woken = inbox.clone();
+        let (woken, restore_left) = (inbox.clone(), Arc::<AtomicU64>::default());
         Ok(Self {
             engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
             fetcher: Fetcher::new(&plan, &clients.reader(), clients.logger(), move || woken.send(Mail::Fetched))?,
             journal: JournalWriter::connect(&plan, &clients, inbox)?,
             caller: Caller::new(runtime, inbox.clone()),
             committer: Worker::start("commit", move |order| committer.obey(order))?,
+            counter: census::start(plan.clone(), clients.clone(), inbox.clone(), quit)?,
             restorer: start_restorer(
-                Restorer { plan: plan.clone(), clients, rocks: rocks.clone(), leases: leases.clone() },
+                Restorer {
+                    plan: plan.clone(),
+                    clients,
+                    rocks: rocks.clone(),
+                    leases: leases.clone(),
+                    left: restore_left.clone(),
+                },
                 inbox.clone(),
             )?,
             saver: start_saver(rocks, inbox.clone())?,
             restore: Cancel::default(),
+            restore_left,
+            herald: Herald::default(),
+            bulletin: Arc::default(),
+            worked: Duration::ZERO,
+            busy: Busy::new(Duration::ZERO, Instant::now()),
             deadline: None,
             failure: None,
             membership: Membership::default(),
@@ -98,7 +123,7 @@ impl Driver {
         })
     }
 
-    pub(super) fn run(mut self, mailbox: &Receiver<Mail>, publish: impl Fn(Status)) -> Result<(), Error> {
+    pub(super) fn run(mut self, mailbox: &Receiver<Mail>, publish: impl Fn(Status) -> Finding) -> Result<(), Error> {
         let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), now(), true);
         while !self.engine.has_stopped() {
             let before = now();
@@ -112,7 +137,10 @@ impl Driver {
                     return self.give_up();
                 }
                 self.do_chores();
-                publish(self.engine.status(before));
+                let finding = publish(self.status(before));
+                // What the chores leave to do must not wait for mail.
+                is_busy = true;
+                self.announce(finding, before.unix_ms);
             }
             let wake = || self.engine.poll_timeout(before).map_or(next_chores, |wake| wake.min(next_chores));
             let first = (!is_busy).then(|| mailbox.recv_timeout(wake().saturating_duration_since(before.instant)));
@@ -121,6 +149,7 @@ impl Driver {
             // Only the wall clock runs on while a machine is suspended.
             let slept = Duration::from_millis(now.unix_ms.saturating_sub(last.unix_ms).try_into().unwrap_or(0));
             let gap = now.instant - last.instant;
+            self.worked += if first.is_some() { before.instant - last.instant } else { gap };
             if gap.max(slept) >= STALL {
                 tracing::warn!(gap = ?gap.max(slept), "processing stood still: the process was frozen, or a step blocked");
                 self.handle(Event::Stalled(gap), now);
@@ -132,7 +161,7 @@ impl Driver {
                 true
             });
         }
-        publish(self.engine.status(now()));
+        publish(self.status(now()));
         let deadline = self.deadline.unwrap_or_else(Instant::now);
         self.member.leave(deadline);
         self.close(deadline).map_or(Ok(()), Err)
@@ -161,14 +190,28 @@ impl Driver {
     fn do_chores(&mut self) {
         serve(&self.fetcher.consumer);
         self.return_leases();
-        for (&(task, source), reading) in &self.fetcher.readings {
+        for (&(task, source), reading) in &mut self.fetcher.readings {
             if source == Source::Input {
                 self.engine.note_input_end(task, reading.queue.end());
+                self.engine.note_next_unread(task, reading.queue.next_timestamp());
             }
         }
-        if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() {
+        if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() || self.counter.has_died() {
             self.fail(super::panicked());
         }
+    }
+
+    fn status(&mut self, now: Now) -> Status {
+        let mut status = self.engine.status(now);
+        status.vitals.restore_left = self.restore_left.load(Relaxed);
+        status.vitals.busy_percent[0] = self.busy.percent(self.worked, now.instant);
+        status
+    }
+
+    fn announce(&mut self, finding: Finding, unix_ms: i64) {
+        let bulletin = Bulletin { at: unix_ms, address: self.plan.config.address.clone(), finding: Some(finding) };
+        self.bulletin = bulletin.write().into();
+        self.engine.announce(self.herald.has_news(finding, unix_ms), unix_ms - BULLETIN_INTERVAL_MS);
     }
 
     fn return_leases(&self) {
@@ -182,6 +225,7 @@ impl Driver {
                 self.membership = membership;
                 self.handle(event, now);
             }
+            Mail::Query(query) => self.engine.handle_query(*query, now).unwrap_or_else(|error| self.fail(error)),
             Mail::Failed(error) => self.fail(error),
             Mail::Stop if self.deadline.is_some() => {}
             Mail::Stop => {
@@ -254,7 +298,9 @@ impl Driver {
         while let Some(effect) = self.engine.poll_effect() {
             match effect {
                 Effect::RenewProducer => self.committer.order(Order::Renew(self.facts.clone())),
-                Effect::Commit(batch) => self.committer.order(Order::Commit(batch, self.membership.clone())),
+                Effect::Commit(batch) => {
+                    self.committer.order(Order::Commit(batch, self.membership.clone(), self.bulletin.clone()))
+                }
                 Effect::Restore(tasks) => {
                     self.restore = Cancel::default();
                     self.restorer.order((tasks, self.restore.clone()));
@@ -273,6 +319,7 @@ impl Driver {
                 Effect::Call(attempt) => self.caller.start(attempt, now.instant),
                 Effect::CancelCall(ticket) => self.caller.cancel(&ticket),
                 Effect::Journal(write) => self.journal.as_mut().map_or(Ok(()), |journal| journal.send(&write))?,
+                Effect::CountLetters(census) => self.counter.order(census),
                 Effect::Release => {
                     self.return_leases();
                     self.member.release(&self.membership);

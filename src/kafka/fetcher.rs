@@ -12,6 +12,7 @@ use super::logger::Logger;
 use super::native::Queue;
 use super::patience::hopeless;
 use crate::error::Error;
+use crate::hush::Hush;
 use crate::ids::{Offset, Partition};
 use crate::topology::Plan;
 
@@ -21,6 +22,7 @@ pub(super) struct Reading {
     pub(super) queue: Queue,
     topic: String,
     partition: Partition,
+    complaints: Hush,
 }
 
 /// The position is no longer in the log. Only a restore can say what that means.
@@ -53,7 +55,9 @@ impl Reading {
                 )))
             }
             _ => {
-                tracing::warn!(%error, "still trying to {doing}");
+                if self.complaints.allows(super::now().unix_ms) {
+                    tracing::warn!(%error, "still trying to {doing}");
+                }
                 hopeless(doing, &error).map_or(Ok(None), Err)
             }
         }
@@ -87,7 +91,8 @@ impl<Name: Ord> Fetcher<Name> {
         let split = |(name, topic, partition, offset): (Name, &str, Partition, Offset)| -> KafkaResult<()> {
             let wake = self.wake.clone();
             let queue = Queue::split(&self.consumer, topic, partition, move || wake())?;
-            self.readings.insert(name, Reading { queue, topic: topic.to_owned(), partition });
+            self.readings
+                .insert(name, Reading { queue, topic: topic.to_owned(), partition, complaints: Hush::default() });
             list.add_partition_offset(topic, partition.0, rdkafka::Offset::Offset(offset.0))
         };
         from.into_iter().try_for_each(split).and_then(|()| self.consumer.incremental_assign(&list)).map_err(refused)

@@ -7,10 +7,11 @@ use tokio::sync::oneshot;
 
 use super::Monitor;
 use super::patience::Cancel;
+use super::stores::{Reach, Store};
 use super::supervisor::{Signal, Supervisor};
 use super::tokens::Tokens;
 use crate::topology::Plan;
-use crate::{Config, Error, Status, Topology};
+use crate::{Config, Diagnosis, Error, Status, Topology};
 
 impl Topology {
     /// Locks the state directory, checks and creates the topics, and joins the group. Restoring and
@@ -24,27 +25,40 @@ impl Topology {
         let runtime =
             tokio::runtime::Handle::try_current().map_err(|_| Error::Config("`start` needs a tokio runtime".into()))?;
         let tokens = Tokens::start(&plan.config).await?;
-        let (signals, starting, monitor) = (mpsc::channel(), Cancel::default(), Monitor::new(plan.config.threads));
+        let (signals, starting, monitor) = (mpsc::channel(), Cancel::default(), Monitor::new(plan.clone()));
         let ((has_started, started), (has_ended, ended)) = (oneshot::channel(), oneshot::channel());
         // Made first, so that dropping this future stops whatever has begun.
-        let mut instance =
-            Instance { signals: signals.0.clone(), starting: starting.clone(), monitor: monitor.clone(), ended };
+        let mut run = Run { signals: signals.0.clone(), starting: starting.clone(), ended };
 
-        let supervisor = Supervisor { plan, tokens, runtime, monitor, signals, starting };
-        super::spawn("supervisor", move || _ = has_ended.send(supervisor.run(|| _ = has_started.send(()))))?;
-        if started.await.is_err() {
-            instance.end().await?;
+        let supervisor = Supervisor { plan, tokens, runtime, monitor: monitor.clone(), signals, starting };
+        super::spawn("supervisor", move || _ = has_ended.send(supervisor.run(|reach| _ = has_started.send(reach))))?;
+        match started.await {
+            Ok(reach) => Ok(Instance { run, monitor, reach }),
+            Err(_) => Err(run.end().await.err().unwrap_or_else(super::panicked)),
         }
-        Ok(instance)
     }
 }
 
 /// A running instance. Dropping it begins a graceful stop that nothing waits for.
+///
+/// ```no_run
+/// # async fn run(topology: umavez::Topology, config: umavez::Config) -> Result<(), umavez::Error> {
+/// let instance = topology.start(config).await?;
+/// let diagnosis = instance.diagnosis();
+/// println!("{}: {} The lag is {}.", diagnosis.condition.name(), diagnosis.sentence, instance.status().lag);
+/// instance.run_until(umavez::termination()).await
+/// # }
+/// ```
 #[must_use = "an instance stops when it is dropped: await `run_until`"]
 pub struct Instance {
+    run: Run,
+    monitor: Monitor,
+    reach: Arc<Reach>,
+}
+
+struct Run {
     signals: mpsc::Sender<Signal>,
     starting: Cancel,
-    monitor: Monitor,
     ended: oneshot::Receiver<Result<(), Error>>,
 }
 
@@ -52,6 +66,20 @@ impl Instance {
     /// What it is doing, at most a fifth of a second ago.
     pub fn status(&self) -> Status {
         self.monitor.status()
+    }
+
+    /// Whose fault it is if records are held up or set aside, by the last 10 s.
+    pub fn diagnosis(&self) -> Diagnosis {
+        self.monitor.diagnosis()
+    }
+
+    /// A way to read the state of a [`stateful`](crate::Stream::stateful) step, from any task. Where two streams have
+    /// stores of one name, say `INPUT/NAME`.
+    ///
+    /// # Errors
+    /// If no store has that name, or its state is not an `S`.
+    pub fn store<S: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Store<S>, Error> {
+        Store::find(self.reach.clone(), name)
     }
 
     /// A way to read the status from elsewhere, such as a health endpoint.
@@ -64,7 +92,7 @@ impl Instance {
     /// # Errors
     /// Whatever stopped the instance sooner, or a stop that missed its deadline.
     pub async fn run_until(mut self, signal: impl Future) -> Result<(), Error> {
-        if let Either::Left((result, _)) = select(std::pin::pin!(self.end()), std::pin::pin!(signal)).await {
+        if let Either::Left((result, _)) = select(std::pin::pin!(self.run.end()), std::pin::pin!(signal)).await {
             return result;
         }
         self.shutdown().await
@@ -75,16 +103,18 @@ impl Instance {
     /// # Errors
     /// Whatever stopped the instance sooner, or a stop that missed its deadline.
     pub async fn shutdown(mut self) -> Result<(), Error> {
-        _ = self.signals.send(Signal::Stop);
-        self.end().await
+        _ = self.run.signals.send(Signal::Stop);
+        self.run.end().await
     }
+}
 
+impl Run {
     async fn end(&mut self) -> Result<(), Error> {
         (&mut self.ended).await.unwrap_or_else(|_| Err(super::panicked()))
     }
 }
 
-impl Drop for Instance {
+impl Drop for Run {
     fn drop(&mut self) {
         self.starting.cancel();
         _ = self.signals.send(Signal::Stop);

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::client::OAuthToken;
@@ -12,11 +12,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
-use super::lock;
 use super::tokens::Tokens;
-
-/// A client with no broker complains dozens of times a second.
-const QUIET: Duration = Duration::from_secs(10);
+use super::{lock, now};
+use crate::hush::Hush;
 
 pub(super) struct Logger {
     complaints: Mutex<Complaints>,
@@ -27,7 +25,9 @@ pub(super) struct Logger {
 #[derive(Default)]
 struct Complaints {
     last: String,
-    logged_at: Option<Instant>,
+    /// A client with no broker complains dozens of times a second.
+    errors: Hush,
+    warnings: Hush,
 }
 
 impl Logger {
@@ -53,6 +53,7 @@ impl ClientContext for Logger {
         // committer reports what matters of `GETPID` and `TXNERR`: a refusal in a rebalance does not.
         if level as i32 <= RDKafkaLogLevel::Warning as i32
             && !matches!(facility, "CONFWARN" | "FAIL" | "GETPID" | "TXNERR")
+            && lock(&self.complaints).warnings.allows(now().unix_ms)
         {
             tracing::warn!(target: "librdkafka", facility, "{message}");
         } else {
@@ -68,8 +69,7 @@ impl ClientContext for Logger {
         ) {
             let mut complaints = lock(&self.complaints);
             reason.clone_into(&mut complaints.last);
-            if complaints.logged_at.is_none_or(|at| at.elapsed() >= QUIET) {
-                complaints.logged_at = Some(Instant::now());
+            if complaints.errors.allows(now().unix_ms) {
                 tracing::warn!(target: "librdkafka", "{reason}");
             }
         }

@@ -20,10 +20,11 @@ use super::{Inbox, Mail, lock};
 use crate::config::GroupProtocol;
 use crate::engine::Event;
 use crate::error::Error;
+use crate::hush::Hush;
 use crate::ids::{Partition, TaskId};
 use crate::topology::Plan;
 
-const JOIN_COMPLAINT_INTERVAL: Duration = Duration::from_secs(15);
+const FIRST_COMPLAINT: Duration = Duration::from_secs(15);
 
 /// A member can leave only once the rebalance under way has ended.
 const LONGEST_LEAVE: Duration = Duration::from_secs(5);
@@ -55,6 +56,7 @@ impl ConsumerContext for Context {
         };
         let tasks: Vec<_> = list.elements().into_iter().filter_map(task_of).collect();
         self.rebalances.fetch_add(1, SeqCst);
+        crate::telemetry::note_rebalance();
         let is_assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
         let change = match is_assign {
             true => Change::Assign(tasks.len()),
@@ -157,13 +159,12 @@ impl Member {
 
         let (polled, quit) = (member.clone(), quit.clone());
         super::spawn("member", move || {
-            let mut next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
+            let (mut last_in_group, mut complaints) = (Instant::now(), Hush::default());
             while !quit.is_cancelled() {
                 polled.poll();
                 if lock(&polled.0.context().tenure).has_joined {
-                    next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
-                } else if next_complaint <= Instant::now() {
-                    next_complaint = Instant::now() + JOIN_COMPLAINT_INTERVAL;
+                    last_in_group = Instant::now();
+                } else if last_in_group.elapsed() >= FIRST_COMPLAINT && complaints.allows(super::now().unix_ms) {
                     tracing::warn!(
                         "not in the group yet: its coordinator is down, it waits for another member, or the group \
                          protocol is consumer and the broker is older than 4.0"

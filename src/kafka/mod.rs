@@ -3,9 +3,13 @@
 //! Each processing thread runs an engine, as a member of the group. Whatever can block has a thread of
 //! its own, takes orders over a channel, and reports to its engine's one inbox.
 
+mod bulletin;
+mod busy;
 mod caller;
+mod census;
 mod clients;
 mod committer;
+mod directory;
 mod driver;
 mod fetcher;
 mod inquiry;
@@ -28,6 +32,7 @@ mod scratch;
 #[cfg(feature = "cli")]
 mod session;
 mod state_dir;
+mod stores;
 mod supervisor;
 mod takeover;
 mod tenure;
@@ -39,11 +44,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+pub use directory::Owner;
+pub(crate) use driver::now;
 pub use instance::{Instance, termination};
 pub use monitor::Monitor;
+pub use stores::{Entries, QueryError, Store};
 #[cfg(feature = "cli")]
 pub(crate) use {
-    driver::now,
+    bulletin::{BULLETIN_INTERVAL_MS, Bulletin},
     patience::Cancel,
     requirements::{Blueprint, HEADROOM, Sizing, Topic, flaws},
     rights::Right,
@@ -53,7 +61,7 @@ pub(crate) use {
     topics::{Sights, Unseen},
 };
 
-use crate::engine::Event;
+use crate::engine::{Event, Query};
 use crate::error::Error;
 use crate::guard::{Responses, Ticket};
 
@@ -64,6 +72,7 @@ enum Mail {
     Fetched,
     /// With the membership that holds from now on.
     Rebalanced(tenure::Membership, Event),
+    Query(Box<Query>),
     Stop,
     Failed(Error),
 }

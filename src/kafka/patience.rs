@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use crate::error::Error;
+use crate::hush::Hush;
 use crate::restore::Interrupted;
 
 /// For one request, after which a cancellation is noticed.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+const FIRST_COMPLAINT: Duration = Duration::from_secs(5);
 
 pub(super) const TWIN: &str = "Another process runs with this instance's identity, on a copy of its state directory. \
                                Give each instance a state directory of its own, which may be empty.";
@@ -74,7 +75,7 @@ impl Patience {
         mut attempt: impl FnMut() -> KafkaResult<T>,
     ) -> Result<T, Interrupted> {
         let began = Instant::now();
-        let mut next_complaint = began + COMPLAINT_INTERVAL;
+        let mut complaints = Hush::default();
         let mut pause = Duration::from_millis(10);
         while !self.cancel.is_cancelled() {
             let error = match attempt() {
@@ -87,8 +88,7 @@ impl Patience {
             if self.limit.is_some_and(|limit| limit <= began.elapsed()) {
                 return Err(Error::Kafka(format!("cannot {doing}: {error}.")).into());
             }
-            if next_complaint <= Instant::now() {
-                next_complaint = Instant::now() + COMPLAINT_INTERVAL;
+            if began.elapsed() >= FIRST_COMPLAINT && complaints.allows(super::now().unix_ms) {
                 tracing::warn!(%error, "still trying to {doing}");
             }
             std::thread::sleep(pause);

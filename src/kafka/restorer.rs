@@ -1,6 +1,7 @@
 //! Answers a restore's questions from the real cluster.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::clients::{self, Clients};
@@ -14,7 +15,9 @@ use super::topics::{self, Admin, Inputs};
 use crate::error::Error;
 use crate::ids::{Offset, TaskId};
 use crate::record::{Feed, Fetched};
-use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, restore};
+use crate::restore::{
+    Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, offsets_left, restore,
+};
 use crate::task::Restored;
 use crate::topology::Plan;
 
@@ -26,22 +29,26 @@ pub(super) struct Restorer {
     pub(super) clients: Arc<Clients>,
     pub(super) rocks: Arc<Rocks>,
     pub(super) leases: Leases,
+    /// Offsets that the restore under way has yet to read.
+    pub(super) left: Arc<AtomicU64>,
 }
 
 impl Restorer {
     pub(super) fn run(&self, tasks: &[TaskId], cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
-        let Self { plan, clients, rocks, leases } = self;
+        let Self { plan, clients, rocks, leases, left } = self;
         while !leases.take(tasks) {
             cancel.check()?;
             std::thread::sleep(Duration::from_millis(5));
         }
         let (began, patience) = (Instant::now(), Patience { cancel, limit: None });
         let facts = topics::prepare(plan, clients, &patience, Inputs::Seen)?;
-        let mut cluster = Remote::connect(plan, clients, patience)?;
+        let mut cluster = Remote { left: left.clone(), ..Remote::connect(plan, clients, patience)? };
         Takeover { clients: clients.clone(), inquiry: cluster.inquiry.clone() }.start(tasks, &facts);
 
         let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::driver::now().unix_ms);
+        left.store(0, Relaxed);
         if let Ok(restored) = &restored {
+            crate::telemetry::note_restore(cluster.records, began.elapsed());
             let partitions: Vec<_> = restored.iter().map(|restored| restored.task.partition.0).collect();
             tracing::info!(?partitions, records = cluster.records, took = ?began.elapsed(), "restored");
         }
@@ -57,6 +64,7 @@ pub(crate) struct Remote {
     /// Names a partition by its span.
     fetcher: Fetcher<usize>,
     records: u64,
+    left: Arc<AtomicU64>,
 }
 
 impl Remote {
@@ -66,7 +74,7 @@ impl Remote {
         let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
         clients::warm_up_consumer(&scout, plan);
         let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
-        Ok(Self { inquiry, clients: clients.clone(), fetcher, records: 0 })
+        Ok(Self { inquiry, clients: clients.clone(), fetcher, records: 0, left: Arc::default() })
     }
 }
 
@@ -111,10 +119,11 @@ impl Cluster for Remote {
                 self.records += read_some(reading, &mut spans[index], reader)?;
             }
             self.fetcher.stop(|&index| spans[index].left.is_empty())?;
+            self.left.store(offsets_left(spans), Relaxed);
 
             let now = Instant::now();
             match progress.poll_report(spans, now) {
-                // Only a command has a limit, and it shows its own progress.
+                // Only a command or a census has a limit, and neither is a restore.
                 Some(Report::Moving { .. }) if self.inquiry.patience.limit.is_some() => {}
                 Some(Report::StandingStill { since }) if self.inquiry.patience.limit.is_some_and(|it| it <= since) => {
                     return Err(Error::Kafka(format!("no record has come for {since:?}. Check the brokers.")).into());

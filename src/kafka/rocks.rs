@@ -172,12 +172,12 @@ impl Storage for Rocks {
         self.apply(batch)
     }
 
-    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error> {
+    fn scan(&self, space: Space, from: &[u8], visit: &mut Visitor<'_>) -> Result<(), Error> {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
-        options.set_iterate_upper_bound(within(space, &[kind as u8 + 1]).into_vec());
+        options.set_iterate_upper_bound(within(space, &[from.first().map_or(u8::MAX, |kind| kind + 1)]).into_vec());
         let mut entries = self.db.raw_iterator_opt(options);
-        entries.seek(within(space, &kind.only_key()));
+        entries.seek(within(space, from));
         while let Some((key, value)) = entries.item()
             && visit(&key[Space::LENGTH..], value)?.is_continue()
         {

@@ -3,11 +3,13 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::busy::{Busy, work_of};
 use super::clients::{self, Clients};
+use super::directory::Directory;
 use super::driver::{Driver, Prepared};
 use super::janitor::Janitor;
 use super::leases::Leases;
@@ -16,6 +18,7 @@ use super::logger::{Logger, serve};
 use super::patience::{Cancel, Patience};
 use super::rocks::{Expired, Rocks};
 use super::state_dir::StateDir;
+use super::stores::Reach;
 use super::tokens::{Tokens, sign_in};
 use super::topics::Inputs;
 use super::{Inbox, Mail, Monitor, topics};
@@ -70,21 +73,21 @@ impl Threads {
 }
 
 impl Supervisor {
-    pub(super) fn run(self, has_started: impl FnOnce()) -> Result<(), Error> {
+    pub(super) fn run(self, has_started: impl FnOnce(Arc<Reach>)) -> Result<(), Error> {
         let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default(), janitor: None };
         let result = match self.start(&mut threads) {
-            Ok(()) => {
-                has_started();
-                self.supervise(&threads, Ok(()))
+            Ok(reach) => {
+                has_started(reach.clone());
+                self.supervise(&threads, Some(&reach), Ok(()))
             }
-            Err(Interrupted::Failed(error)) => self.supervise(&threads, Err(error)),
+            Err(Interrupted::Failed(error)) => self.supervise(&threads, None, Err(error)),
             Err(Interrupted::Cancelled) => Ok(()),
         };
         (0..self.plan.config.threads).for_each(|thread| self.monitor.note_ended(thread));
         result
     }
 
-    fn start(&self, threads: &mut Threads) -> Result<(), Interrupted> {
+    fn start(&self, threads: &mut Threads) -> Result<Arc<Reach>, Interrupted> {
         let (plan, config) = (&self.plan, &self.plan.config);
         let dir = StateDir::lock(config)?;
         let clients = Clients::new(config, &dir.instance_id, self.tokens.clone())?;
@@ -119,13 +122,16 @@ impl Supervisor {
         }
         let ((erased, news), quit, weak) = (mpsc::channel(), threads.quit.clone(), Arc::downgrade(&rocks));
         let (leases, monitor) = (leases.of(config.threads), self.monitor.clone());
-        let janitor = Janitor { plan: plan.clone(), facts, rocks, leases, monitor, quit: quit.clone() };
+        let janitor = Janitor { plan: plan.clone(), facts: facts.clone(), rocks, leases, monitor, quit: quit.clone() };
         threads.janitor = Some((super::spawn("janitor", move || janitor.run(&news))?, weak));
-        Ok(Listener { plan: plan.clone(), clients, inboxes: threads.inboxes.clone(), erased, quit }.start()?)
+        let directory = Directory::new(plan.clone(), Arc::new(clients.clone()), &facts);
+        Listener { plan: plan.clone(), clients, inboxes: threads.inboxes.clone(), erased, quit }.start()?;
+        Ok(Arc::new(Reach { plan: plan.clone(), facts, inboxes: threads.inboxes.clone(), directory }))
     }
 
-    fn supervise(&self, threads: &Threads, mut result: Result<(), Error>) -> Result<(), Error> {
+    fn supervise(&self, threads: &Threads, reach: Option<&Reach>, mut result: Result<(), Error>) -> Result<(), Error> {
         let (mut running, mut is_stopping) = (threads.inboxes.len(), result.is_err());
+        let mut calls = Busy::new(work_of(&self.runtime), Instant::now());
         while running > 0 {
             if is_stopping {
                 threads.stop();
@@ -137,9 +143,10 @@ impl Supervisor {
                     (running, is_stopping, result) = (running - 1, true, result.and(ended));
                 }
                 Err(_) => {
+                    reach.iter().for_each(|reach| reach.directory.serve());
                     // A thread is also silent while it leaves the group.
                     let patience = if is_stopping { self.plan.config.shutdown_timeout + TICK } else { HUNG };
-                    if self.monitor.tick() > patience.as_secs() {
+                    if self.monitor.tick(calls.percent(work_of(&self.runtime), Instant::now())) > patience.as_secs() {
                         return result.and(Err(Error::Unsafe(format!(
                             "a processing thread has hung for {patience:?}, in a step or on the disk. Steps must not \
                              block: move what waits into a call. The log filter umavez::steps=trace names the record. End this \

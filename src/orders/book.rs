@@ -76,7 +76,7 @@ impl Book {
 }
 
 /// The redrives and discards that name one partition's letters, each with its order's offset.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Rules(pub(crate) Vec<(Offset, Settlement)>);
 
 impl Rules {

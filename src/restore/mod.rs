@@ -12,7 +12,7 @@ mod sweep;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use progress::{Progress, Report};
+pub(crate) use progress::{Progress, Report, offsets_left};
 pub(crate) use resume::refuse_a_large_backlog;
 pub(crate) use survey::{Survey, read_book};
 pub(crate) use sweep::Sweep;
@@ -254,6 +254,7 @@ impl Job<'_> {
             journal: Default::default(),
             changes,
             rules,
+            has_letters: !self.survey.extent(stream.dead_letters, task).is_empty(),
             erasures: self.erasures[task.stream].clone(),
             pause: (self.survey.book.is_paused, self.survey.book.end),
         })

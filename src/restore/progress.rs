@@ -24,7 +24,7 @@ pub(crate) struct Progress {
     last_change: (u64, Instant),
 }
 
-fn offsets_left(spans: &[Span]) -> u64 {
+pub(crate) fn offsets_left(spans: &[Span]) -> u64 {
     spans.iter().map(|span| span.left.start.until(span.left.end)).sum()
 }
 

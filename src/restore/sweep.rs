@@ -36,7 +36,7 @@ impl Sweep {
         kind: Kind,
         mut visit: impl FnMut(&mut Self, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        storage.scan(space, kind, &mut |key, value| {
+        storage.scan(space, &kind.only_key(), &mut |key, value| {
             self.is_partial |= self.room == 0 && !self.changes.is_empty();
             if self.is_partial { Ok(Break(())) } else { visit(self, key, value).map(Continue) }
         })
@@ -68,7 +68,7 @@ impl Sweep {
         })?;
         // Whatever the room: once its claim is gone, nothing leads to an answer.
         for (kind, found) in [(Kind::Answer, &events), (Kind::Doubt, &events), (Kind::Recent, &their_keys)] {
-            storage.scan(space, kind, &mut |key, _| {
+            storage.scan(space, &kind.only_key(), &mut |key, _| {
                 let id = erasures.digest_of(key);
                 if found.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
                     self.change(key.into(), Value::new());

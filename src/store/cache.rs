@@ -9,8 +9,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use indexmap::map::Entry as Slot;
 
-use super::{Key, Kind, Log, Snapshot, Space, Storage, Value, format};
+use super::{Key, Kind, Log, Selection, Snapshot, Space, Storage, StoreName, Value, format};
 use crate::error::Error;
+use crate::ids::Partition;
 use crate::record::{Outbox, Outgoing};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +68,27 @@ impl Cache {
 
     pub(crate) fn get_unexpired(&mut self, key: &Key, unix_ms: i64) -> Result<Option<Value>, Error> {
         Ok(self.get(key)?.filter(|value| !format::has_expired(value, unix_ms)))
+    }
+
+    pub(crate) fn select(
+        &mut self,
+        store: &StoreName,
+        partition: Partition,
+        selection: &mut Selection,
+    ) -> Result<(), Error> {
+        selection.partitions.push(partition);
+        if let Some(key) = selection.only_key() {
+            self.get(&store.key(&key))?.iter().for_each(|value| selection.offer(&key, partition, value));
+            return Ok(());
+        }
+        for (key, entry) in &self.entries {
+            store
+                .id_in(key)
+                .zip(entry.stored())
+                .into_iter()
+                .for_each(|(key, value)| selection.offer(key, partition, value));
+        }
+        selection.add_stored((&*self.storage, self.space, partition), store, |key| self.entries.contains_key(key))
     }
 
     /// An empty value deletes the key.

@@ -95,6 +95,19 @@ impl StoreName {
         push_prefixed(&mut key, id);
         key
     }
+
+    /// No key of an id of this length lies below it, if the id is at least `from`.
+    pub(super) fn first_key(&self, length: usize, from: &[u8]) -> Key {
+        let mut key = self.prefix.clone();
+        push_length(&mut key, length);
+        key.extend_from_slice(&from[..length.min(from.len())]);
+        key
+    }
+
+    /// `None` for a key of another store.
+    pub(super) fn id_in<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
+        take_prefixed(&mut key.strip_prefix(&*self.prefix)?)
+    }
 }
 
 /// The store's name, and the id or record key.
@@ -112,14 +125,18 @@ fn take_prefixed<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 fn push_prefixed(key: &mut Key, bytes: &[u8]) {
-    match u8::try_from(bytes.len()) {
+    push_length(key, bytes.len());
+    key.extend_from_slice(bytes);
+}
+
+fn push_length(key: &mut Key, length: usize) {
+    match u8::try_from(length) {
         Ok(length) if length < u8::MAX => key.push(length),
         _ => {
             key.push(u8::MAX);
-            key.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
+            key.extend_from_slice(&(length as u32).to_be_bytes());
         }
     }
-    key.extend_from_slice(bytes);
 }
 
 /// A task's range of keys in the one database that all tasks share.

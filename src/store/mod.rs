@@ -5,11 +5,13 @@ pub(crate) mod format;
 pub(crate) mod journal;
 mod key;
 mod loader;
+mod selection;
 
 pub(crate) use cache::Cache;
 pub(crate) use format::Value;
 pub(crate) use key::{Key, Kind, Space, StoreName, split_key};
 pub(crate) use loader::{Loader, Positions};
+pub(crate) use selection::{Selection, after};
 
 use std::ops::ControlFlow;
 
@@ -38,8 +40,8 @@ pub(crate) trait Storage: Send + Sync {
 
     fn wipe(&self, space: Space) -> Result<(), Error>;
 
-    /// In the order of the keys.
-    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error>;
+    /// In the order of the keys, to the last one of `from`'s kind.
+    fn scan(&self, space: Space, from: &[u8], visit: &mut Visitor<'_>) -> Result<(), Error>;
 }
 
 pub(crate) type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>, Error> + 'a;
@@ -49,4 +51,25 @@ pub(crate) type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>,
 pub(crate) struct Snapshot {
     pub(crate) space: Space,
     pub(crate) entries: Outbox,
+}
+
+/// Holds nothing, for steps that are run only as far as a record's id.
+pub(crate) struct NoStorage;
+
+impl Storage for NoStorage {
+    fn get(&self, _: Space, _: &[u8]) -> Result<Option<Value>, Error> {
+        Ok(None)
+    }
+
+    fn write(&self, _: Space, _: &Outbox) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn wipe(&self, _: Space) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn scan(&self, _: Space, _: &[u8], _: &mut Visitor<'_>) -> Result<(), Error> {
+        Ok(())
+    }
 }

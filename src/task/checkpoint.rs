@@ -177,9 +177,10 @@ pub(crate) struct Stamp {
 pub(crate) struct LaterRelease;
 
 impl Stamp {
-    pub(crate) fn write(self, transactional_id: &str) -> String {
+    /// The postscript is for those who watch. Nothing that is promised depends on it.
+    pub(crate) fn write(self, transactional_id: &str, postscript: &str) -> String {
         let began = self.began.map_or_else(|| "-".to_owned(), |began| began.to_string());
-        format!("umavez 1 {} {began} {transactional_id}", self.sequence)
+        format!("umavez 1 {} {began} {transactional_id} {postscript}", self.sequence)
     }
 
     /// The transactional id that `write` was given.
@@ -187,10 +188,14 @@ impl Stamp {
         metadata.strip_prefix("umavez 1 ")?.split(' ').nth(2)
     }
 
+    pub(crate) fn postscript(metadata: &str) -> Option<&str> {
+        metadata.strip_prefix("umavez 1 ")?.splitn(4, ' ').nth(3)
+    }
+
     /// `None` for metadata that another program wrote.
     pub(crate) fn read(metadata: &str) -> Result<Option<Self>, LaterRelease> {
         match *metadata.split(' ').collect::<Vec<_>>() {
-            ["umavez", "1", sequence, began, _] => {
+            ["umavez", "1", sequence, began, _, ..] => {
                 Ok(Some(Self { sequence: sequence.parse().map_err(|_| LaterRelease)?, began: began.parse().ok() }))
             }
             ["umavez", ..] => Err(LaterRelease),
@@ -244,11 +249,11 @@ mod tests {
     #[test]
     fn stored_stamps_never_change() {
         for (stamp, text) in [
-            (Stamp { sequence: 7, began: None }, "umavez 1 7 - app-x"),
-            (Stamp { sequence: 7, began: Some(5) }, "umavez 1 7 5 app-x"),
+            (Stamp { sequence: 7, began: None }, "umavez 1 7 - app-x a b"),
+            (Stamp { sequence: 7, began: Some(5) }, "umavez 1 7 5 app-x a b"),
         ] {
-            assert_eq!((&*stamp.write("app-x"), Stamp::writer(text)), (text, Some("app-x")));
-            assert_eq!(Stamp::read(text).ok(), Some(Some(stamp)));
+            assert_eq!((&*stamp.write("app-x", "a b"), Stamp::writer(text)), (text, Some("app-x")));
+            assert_eq!([text, text.trim_end_matches(" a b")].map(|it| Stamp::read(it).ok()), [Some(Some(stamp)); 2]);
         }
         assert_eq!(Stamp::read("").ok(), Some(None));
         assert!(Stamp::read("umavez 2 7 - app-x").is_err());

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 /// The kind of error that a dead letter names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Cause {
     Unreadable,
     BadId,

@@ -60,8 +60,10 @@ pub(crate) struct Trip {
     pub(crate) redrives: u32,
     /// It is a republished letter.
     pub(super) has_ticket: bool,
-    /// When its letter was written, if that was for a call in doubt. Only an operator redrives such a one.
-    pub(super) parked_in_doubt_at: Option<i64>,
+    /// When its letter was written, if it comes from one.
+    pub(super) written: i64,
+    /// Its letter is for a call in doubt. Only an operator redrives such a one.
+    pub(super) was_parked_in_doubt: bool,
 }
 
 impl Trip {
@@ -73,7 +75,8 @@ impl Trip {
             attempts: 0,
             redrives: 0,
             has_ticket: false,
-            parked_in_doubt_at: None,
+            written: 0,
+            was_parked_in_doubt: false,
         }
     }
 }
@@ -164,7 +167,8 @@ impl<'a> Sender<'a> {
                 source: Source::DeadLetters,
                 attempts: number(text(ATTEMPTS))?,
                 redrives: number(text(REDRIVES))?,
-                parked_in_doubt_at: record.timestamp.filter(|_| text(EXCEPTION) == Some(super::Cause::InDoubt.name())),
+                written: record.timestamp.unwrap_or(0),
+                was_parked_in_doubt: text(EXCEPTION) == Some(super::Cause::InDoubt.name()),
                 ..Trip::first(record.offset, Generation(number(text(GENERATION))?))
             };
             Some(Letter {

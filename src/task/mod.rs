@@ -1,9 +1,12 @@
 //! One partition of one stream: admits records, keeps each key's order, and fills a batch.
 
+mod backlog;
+mod census;
 mod checkpoint;
 mod claims;
 mod erased;
 mod failure;
+mod fates;
 mod letter;
 mod money;
 mod offsets;
@@ -17,15 +20,19 @@ mod waitlist;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(crate) use backlog::{Backlog, Outages};
+pub(crate) use census::Census;
 pub(crate) use checkpoint::{Checkpoint, Errand, Mark, Obedience, Stamp};
 pub(crate) use claims::Claim;
 pub(crate) use failure::{Cause, Failure};
+pub(crate) use fates::{Letters, State};
 pub(crate) use letter::{GENERATION, Letter, ORIGIN, REPUBLISHED, Sender};
-pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, read_answer, unstorable};
+pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, misfit, read_answer, unstorable};
 pub(crate) use redrive::Outstanding;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use seal::TaskBatch;
-pub(crate) use waitlist::Slot;
+pub(crate) use settle::Report;
+pub(crate) use waitlist::{Queue, Slot};
 
 use letter::Trip;
 use offsets::Tracker;
@@ -35,6 +42,7 @@ use waitlist::{Alarms, Waitlist};
 
 use crate::error::Error;
 use crate::guard::{Lane, Question, Verdict};
+use crate::hush::Hush;
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::{Erasures, Rules};
 use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
@@ -60,6 +68,8 @@ pub(crate) struct Restored {
     /// It reads nothing: after its first commit the orders need another restore.
     pub(crate) is_interim: bool,
     pub(crate) rules: Rules,
+    /// The dead-letter partition is not empty.
+    pub(crate) has_letters: bool,
     pub(crate) erasures: Option<Arc<Erasures>>,
     /// Whether calls are paused, by the orders below this offset.
     pub(crate) pause: (bool, Offset),
@@ -77,6 +87,9 @@ pub(crate) struct Task {
     trackers: [Tracker; 2],
     rules: Rules,
     outstanding: Outstanding,
+    count: census::Count,
+    /// For the log.
+    waits_in_place: Hush,
     is_interim: bool,
     bench: Workbench,
     filling: Filling,
@@ -92,6 +105,7 @@ pub(crate) struct Task {
     questions: Vec<(Question, Slot, Lane)>,
     awaited_answers: usize,
     has_changed: bool,
+    has_sealed: bool,
     must_commit_first: bool,
 }
 
@@ -114,10 +128,12 @@ impl Task {
             trackers: checkpoint.moving_marks().map(|mark| Tracker::new(mark)),
             rules: restored.rules,
             outstanding: Outstanding::new(&checkpoint),
+            count: census::Count::new(restored.has_letters, unix_ms),
+            waits_in_place: Hush::default(),
             is_interim: restored.is_interim,
             checkpoint,
             bench: Workbench::new(&plan, &facts, id, storage, restored.erasures),
-            filling: Filling::new(plan.clone(), facts, id),
+            filling: Filling::new(plan.clone(), facts, id, unix_ms),
             waitlist: Waitlist::default(),
             spare: Progress::default(),
             letter_headers: HeaderBuf::default(),
@@ -127,6 +143,7 @@ impl Task {
             questions: Vec::new(),
             awaited_answers: 0,
             has_changed: has_moved,
+            has_sealed: false,
             must_commit_first: has_moved,
             plan,
         };
@@ -283,11 +300,13 @@ impl Task {
                 Settled::WaitsInPlace => {
                     waiting.is_asleep = true;
                     let (partition, offset) = (self.id.partition.0, trip.offset.0);
-                    tracing::warn!(
-                        partition,
-                        offset,
-                        "a record is too large for the dead-letter topic, and waits in place"
-                    );
+                    if self.waits_in_place.allows(unix_ms) {
+                        tracing::warn!(
+                            partition,
+                            offset,
+                            "a record is too large for the dead-letter topic, and waits in place"
+                        );
+                    }
                     let wait = millis(self.plan.config.redrive.delay).max(1000);
                     self.waiting_in_place.set(unix_ms.saturating_add(wait), slot);
                 }
@@ -316,6 +335,19 @@ impl Task {
 
     pub(crate) fn unfinished(&self, source: Source) -> usize {
         self.waitlist.load(source).records
+    }
+
+    pub(crate) fn unfinished_bytes(&self) -> usize {
+        self.waitlist.load(Source::Input).bytes + self.waitlist.load(Source::DeadLetters).bytes
+    }
+
+    /// The least timestamp of the input records that are unfinished, or in the batch that is filling.
+    pub(crate) fn oldest_uncommitted(&self) -> Option<i64> {
+        self.waitlist.oldest_input().into_iter().chain(self.filling.report.oldest_input).min()
+    }
+
+    pub(crate) fn longest_queue(&self) -> Option<Queue> {
+        self.waitlist.longest_queue()
     }
 
     pub(crate) fn position(&self, source: Source) -> Offset {

@@ -20,7 +20,7 @@ impl Doubted {
 
     pub(super) fn read(storage: &dyn Storage, space: Space) -> Result<Self, Error> {
         let mut doubted = Self(Some(foldhash::HashSet::default()));
-        storage.scan(space, Kind::Doubt, &mut |key, _| {
+        storage.scan(space, &Kind::Doubt.only_key(), &mut |key, _| {
             doubted.add(key);
             Ok(if doubted.0.is_some() { Continue(()) } else { Break(()) })
         })?;
@@ -56,7 +56,7 @@ impl Workbench {
             let key = Kind::Doubt.beside(&subject.key);
             *doubt = self.doubt(&key, unix_ms)?;
             // A doubt that came after the letter is of this very redrive, cut short.
-            let is_accepted = |it: &&mut Doubt| it.is_open() && Some(it.since) <= trip.parked_in_doubt_at;
+            let is_accepted = |it: &&mut Doubt| it.is_open() && trip.was_parked_in_doubt && it.since <= trip.written;
             if let Some(doubt) = doubt.as_mut().filter(is_accepted).filter(|_| guard.in_doubt == InDoubt::Park) {
                 doubt.finding = Finding::Accepted;
                 self.cache.put(key, doubt.stored(unix_ms.saturating_add(millis(guard.expiry))));
@@ -103,7 +103,7 @@ impl Task {
             let key = Kind::Doubt.beside(key);
             let before = self.bench.doubt(&key, unix_ms)?;
             usage.bill.in_doubt = 1;
-            usage.bill.repeated = before.is_some_and(|it| it.finding != Finding::NotBilled).into();
+            usage.bill.repeated = before.is_some_and(Doubt::may_be_billed).into();
             let deadline = unix_ms.saturating_add(millis(service.guard.expiry));
             self.keep(key, Doubt::after(before, unix_ms).stored(deadline), unix_ms)?;
         }

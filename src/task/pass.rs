@@ -385,7 +385,7 @@ pub(crate) fn read_answer<A: DeserializeOwned>(store: &StoreName, stored: &[u8])
     })
 }
 
-fn misfit(store: &StoreName, error: &FormatError) -> Error {
+pub(crate) fn misfit(store: &StoreName, error: &FormatError) -> Error {
     Error::Unsafe(format!(
         "a value stored under {:?} cannot be read: {error}. Run the program that wrote it, or choose a new name \
          to start again from nothing.",

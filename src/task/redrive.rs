@@ -67,7 +67,7 @@ impl Task {
         }
         // A ticket does not say that a doubt was accepted.
         if matches!(ruling, Some((_, Way::Republish)))
-            && letter.trip.parked_in_doubt_at.is_none()
+            && !letter.trip.was_parked_in_doubt
             && self.republish(&letter, unix_ms)?
         {
             return Ok(());
@@ -101,7 +101,8 @@ impl Task {
         let is_taken = input.may_write && !input.is_compacted && copy.size() <= input.max_bytes;
         let Some(key) = ticket_key(Record { headers, ..letter.record }).filter(|_| is_taken) else { return Ok(false) };
         self.filling.outputs.push(copy);
-        self.filling.tally.republished += 1;
+        self.filling.report.tally.republished += 1;
+        self.filling.report.letters.note_redriven(letter.trip.written);
         let Trip { generation, attempts, redrives, .. } = letter.trip;
         let (origin, timestamp, redrives) = (letter.origin, letter.timestamp, redrives.saturating_add(1));
         self.store_ticket(
@@ -134,7 +135,7 @@ impl Task {
         };
         let Some(ticket @ Ticket { origin, timestamp, generation, attempts, redrives, .. }) = ticket.filter(is_valid)
         else {
-            self.filling.tally.duplicates += 1;
+            self.filling.report.tally.duplicates += 1;
             self.has_changed = true;
             return Ok(());
         };

@@ -32,7 +32,13 @@ impl Rehearsal {
         erasures: Option<Arc<Erasures>>,
     ) -> Self {
         let bench = Workbench::new(&plan, &facts, task, storage.clone(), erasures);
-        Self { filling: Filling::new(plan.clone(), facts, task), plan, storage, bench, progress: Progress::default() }
+        Self {
+            filling: Filling::new(plan.clone(), facts, task, 0),
+            plan,
+            storage,
+            bench,
+            progress: Progress::default(),
+        }
     }
 
     /// The store keys of the record's claims, or else of its first calls.
@@ -54,6 +60,7 @@ impl Rehearsal {
         const MOST_CACHED: usize = 16 << 20;
         let Self { plan, storage, bench, filling, progress } = self;
         filling.outputs.clear();
+        filling.report.timestamps.clear();
         if bench.cache.bytes() > MOST_CACHED {
             bench.cache.log(|_, _| ());
             let snapshot = bench.cache.snapshot();
@@ -62,7 +69,7 @@ impl Rehearsal {
             bench.cache.evict();
         }
         if ticket_key(record).map(|key| bench.cache.get_unexpired(&key, unix_ms)).transpose()?.flatten().is_some() {
-            filling.tally.duplicates += 1;
+            filling.report.tally.duplicates += 1;
             return Ok(None);
         }
         bench.run(Some(&plan.streams[bench.task.stream].entry), record, progress, true, unix_ms)?;
@@ -91,6 +98,6 @@ impl Rehearsal {
 
     /// Of the records that lacked no answer.
     pub(crate) fn tally(&self) -> Tally {
-        self.filling.tally
+        self.filling.report.tally
     }
 }

@@ -1,10 +1,10 @@
 //! Closes a task's share of a batch, and learns what became of it.
 
-use super::{Checkpoint, Failure, Stamp, Task};
+use super::settle::Report;
+use super::{Checkpoint, Stamp, Task};
 use crate::ids::{Offset, Source, TaskId};
 use crate::record::{Outbox, Outgoing};
 use crate::store::{Kind, Log, Snapshot, format};
-use crate::telemetry::Tally;
 
 /// All that one task writes in one transaction.
 #[derive(Debug)]
@@ -18,14 +18,22 @@ pub(crate) struct TaskBatch {
     pub(crate) offset: Offset,
     pub(crate) stamp: Stamp,
     sealed_at: i64,
-    pub(crate) tally: Tally,
-    pub(crate) last_failure: Option<Failure>,
+    pub(crate) report: Report,
 }
 
 impl Task {
     /// A change of a store counts even where its record waits: until it is logged, it hides the value that a snapshot needs.
     pub(crate) fn has_changed(&self) -> bool {
         self.has_changed || self.bench.cache.unlogged_bytes() > 0
+    }
+
+    /// Has it commit, even with nothing new.
+    pub(crate) fn touch(&mut self) {
+        self.has_changed = true;
+    }
+
+    pub(crate) fn last_sealed(&self) -> Option<i64> {
+        self.has_sealed.then_some(self.filling.sealed_at)
     }
 
     pub(crate) fn must_commit_first(&self) -> bool {
@@ -42,9 +50,10 @@ impl Task {
         if let Some((_, offset)) = journal {
             *offset = oldest_intent.unwrap_or(Offset::MAX).min(account.journal_end).max(*offset);
         }
-        account.cache_hits += self.filling.tally.cache_hits;
-        account.duplicates += self.filling.tally.duplicates;
-        self.has_changed = false;
+        account.cache_hits += self.filling.report.tally.cache_hits;
+        account.duplicates += self.filling.report.tally.duplicates;
+        (self.has_changed, self.has_sealed) = (false, true);
+        self.filling.sealed_at = unix_ms.max(self.filling.sealed_at + 1);
         self.checkpoint.sequence += 1;
         let offset = self.trackers[Source::Input as usize].first_unfinished();
         for (_, letter) in self.replayed_letters.extract_if(..(offset, Offset(0)), |_| true) {
@@ -71,8 +80,7 @@ impl Task {
             offset,
             stamp: Stamp { sequence: self.checkpoint.sequence, began: self.checkpoint.began },
             sealed_at: unix_ms,
-            tally: std::mem::take(&mut self.filling.tally),
-            last_failure: self.filling.last_failure.take(),
+            report: std::mem::take(&mut self.filling.report),
         }
     }
 
@@ -82,6 +90,7 @@ impl Task {
         self.positions.whole_at = batch.sealed_at;
         self.positions.orders = self.checkpoint.orders.read_to;
         self.must_commit_first = false;
+        self.count.handle_committed(&batch.report.letters);
         for (log, end) in Log::BOTH.into_iter().zip(ends) {
             let position = self.positions.of(log);
             *position = end.unwrap_or(*position);

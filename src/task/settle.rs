@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::letter::{self, Sender, Trip};
 use super::pass::{Progress, Skip, Workbench};
 use super::redrive::ticket_key;
-use super::{Cause, Failure};
+use super::{Backlog, Cause, Failure};
 use crate::ids::{Generation, Source, TaskId};
 use crate::record::{Header, HeaderBuf, Outbox, Outgoing, Record};
 use crate::store::format;
@@ -38,6 +38,20 @@ pub(super) enum Settled {
     WaitsInPlace,
 }
 
+/// What a task's share of a batch means to those who watch, once it is committed.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub(crate) tally: Tally,
+    pub(crate) letters: Backlog,
+    /// Permanent letters that are their record's fault, and the cause of the last.
+    pub(crate) rejected: (u64, Option<Cause>),
+    /// Of the records that were written, each with how many in a row have it.
+    pub(crate) timestamps: Vec<(i64, usize)>,
+    pub(crate) oldest_input: Option<i64>,
+    /// A sample for the log.
+    pub(crate) last_failure: Option<Failure>,
+}
+
 /// A task's share of the batch that is filling.
 pub(super) struct Filling {
     plan: Arc<Plan>,
@@ -47,16 +61,16 @@ pub(super) struct Filling {
     /// `INPUT:PARTITION:`, and then room for an offset.
     origin: (String, usize),
     pub(super) outputs: Outbox,
-    pub(super) tally: Tally,
-    /// A sample for the log.
-    pub(super) last_failure: Option<Failure>,
+    pub(super) report: Report,
+    /// Of the batch before. This one's letters get later timestamps, so that a census can tell them apart.
+    pub(super) sealed_at: i64,
 }
 
 impl Filling {
-    pub(super) fn new(plan: Arc<Plan>, facts: Facts, task: TaskId) -> Self {
-        let (headers, outputs, tally) = Default::default();
+    pub(super) fn new(plan: Arc<Plan>, facts: Facts, task: TaskId, unix_ms: i64) -> Self {
+        let ((headers, outputs, report), sealed_at) = (Default::default(), unix_ms - 1);
         let origin = format!("{}:{}:", plan.name(plan.streams[task.stream].input), task.partition);
-        Self { origin: (origin.clone(), origin.len()), plan, facts, task, headers, outputs, tally, last_failure: None }
+        Self { origin: (origin.clone(), origin.len()), plan, facts, task, headers, outputs, report, sealed_at }
     }
 
     /// Leaves `progress` ready for another pass.
@@ -75,7 +89,7 @@ impl Filling {
         }
         if let Some(failure) = progress.failure.take() {
             let settled = self.write_letter(record, trip, &failure, unix_ms);
-            self.last_failure = Some(failure);
+            self.report.last_failure = Some(failure);
             if settled == Settled::WaitsInPlace {
                 return settled;
             }
@@ -84,8 +98,17 @@ impl Filling {
         if let Some(key) = trip.has_ticket.then(|| ticket_key(record)).flatten() {
             bench.cache.put(key, format::marker(unix_ms.saturating_add(bench.retention_ms)));
         }
-        self.tally.cache_hits += u64::from(progress.cache_hits);
-        self.tally.redriven += u64::from(trip.source == Source::DeadLetters || trip.has_ticket);
+        self.report.tally.cache_hits += u64::from(progress.cache_hits);
+        self.report.tally.redriven += u64::from(trip.source == Source::DeadLetters || trip.has_ticket);
+        match (trip.source, record.timestamp) {
+            (Source::Input, Some(own)) => {
+                self.report.oldest_input = Some(self.report.oldest_input.map_or(own, |it| it.min(own)))
+            }
+            (Source::DeadLetters, _) if !matches!(progress.skip, Some(Skip::Erased)) => {
+                self.report.letters.note_redriven(trip.written)
+            }
+            _ => {}
+        }
         Settled::Done
     }
 
@@ -98,11 +121,11 @@ impl Filling {
     ) -> Result<(), Failure> {
         if progress.outputs.is_empty() {
             *match progress.skip {
-                None => &mut self.tally.filtered,
-                Some(Skip::Duplicate) => &mut self.tally.duplicates,
-                Some(Skip::Tombstone) => &mut self.tally.tombstones,
-                Some(Skip::Keyless) => &mut self.tally.keyless,
-                Some(Skip::Erased) => &mut self.tally.erased,
+                None => &mut self.report.tally.filtered,
+                Some(Skip::Duplicate) => &mut self.report.tally.duplicates,
+                Some(Skip::Tombstone) => &mut self.report.tally.tombstones,
+                Some(Skip::Keyless) => &mut self.report.tally.keyless,
+                Some(Skip::Erased) => &mut self.report.tally.erased,
             } += 1;
             return Ok(());
         }
@@ -133,8 +156,12 @@ impl Filling {
         let outputs = || progress.outputs.iter().map(|staged| Outgoing { value: staged.value, ..envelope });
         outputs().try_for_each(|output| require_fit("an output", output.size(), topic.max_bytes))?;
         outputs().for_each(|output| self.outputs.push(output));
-        self.tally.written += 1;
-        self.tally.fallbacks += u64::from(progress.has_fallen_back);
+        self.report.tally.written += 1;
+        match (self.report.timestamps.last_mut(), record.timestamp) {
+            (Some((last, count)), Some(own)) if *last == own => *count += 1,
+            (_, own) => self.report.timestamps.extend(own.map(|own| (own, 1))),
+        }
+        self.report.tally.fallbacks += u64::from(progress.has_fallen_back);
         Ok(())
     }
 
@@ -145,6 +172,7 @@ impl Filling {
             trip.redrives = trip.redrives.saturating_add(1);
         }
         let is_transient = failure.cause.is_transient() && trip.redrives < self.plan.config.redrive.limit;
+        let written = unix_ms.max(self.sealed_at + 1);
 
         // The value goes first, then the headers, then the key.
         for (dropped, what) in ["", "value", "value,headers", "value,headers,key"].into_iter().enumerate() {
@@ -157,7 +185,7 @@ impl Filling {
             let letter = Outgoing {
                 topic: stream.dead_letters,
                 partition: Some(self.task.partition),
-                timestamp: unix_ms,
+                timestamp: written,
                 key: record.key.filter(|_| dropped < 3),
                 value: record.value.filter(|_| dropped < 1),
                 headers: self.headers.view(),
@@ -170,7 +198,15 @@ impl Filling {
                 return Settled::WaitsInPlace;
             }
         }
-        *if is_transient { &mut self.tally.transient_letters } else { &mut self.tally.permanent_letters } += 1;
+        *if is_transient {
+            &mut self.report.tally.transient_letters
+        } else {
+            &mut self.report.tally.permanent_letters
+        } += 1;
+        self.report.letters.note_written(failure.cause, is_transient, written);
+        if !failure.cause.is_transient() && failure.cause != Cause::InDoubt {
+            self.report.rejected = (self.report.rejected.0 + 1, Some(failure.cause));
+        }
         Settled::Done
     }
 }

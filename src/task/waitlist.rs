@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::letter::Trip;
 use super::pass::Progress;
-use crate::ids::Source;
+use crate::ids::{Offset, Partition, Source};
 use crate::record::OwnedRecord;
 use crate::store::Key;
 
@@ -35,6 +35,14 @@ impl Unfinished {
         const BOOKKEEPING: usize = 700;
         3 * self.record.size() + BOOKKEEPING
     }
+}
+
+/// The unfinished records of one key, and where the first of them is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Queue {
+    pub(crate) records: usize,
+    pub(crate) partition: Partition,
+    pub(crate) offset: Offset,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,6 +114,20 @@ impl Waitlist {
 
     pub(super) fn get_mut(&mut self, slot: Slot) -> &mut Unfinished {
         &mut self.records[slot.0]
+    }
+
+    pub(super) fn oldest_input(&self) -> Option<i64> {
+        let of_input = self.records.iter().filter(|(_, it)| it.trip.source == Source::Input);
+        of_input.filter_map(|(_, it)| it.record.view().timestamp).min()
+    }
+
+    pub(super) fn longest_queue(&self) -> Option<Queue> {
+        let queue = |first: &Unfinished| {
+            let all = std::iter::successors(Some(first), |it| it.next_of_key.map(|next| &self.records[next.0]));
+            let (records, first) = (all.count(), first.record.view());
+            Queue { records, partition: first.partition, offset: first.offset }
+        };
+        self.records.iter().filter(|(_, it)| it.has_turn && it.next_of_key.is_some()).map(|(_, it)| queue(it)).max()
     }
 
     pub(super) fn load(&self, source: Source) -> Load {

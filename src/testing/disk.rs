@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::cluster::Identity;
 use crate::error::Error;
 use crate::record::Outbox;
-use crate::store::{Key, Kind, Space, Storage, Value, Visitor};
+use crate::store::{Key, Space, Storage, Value, Visitor};
 
 type Spaces = HashMap<[u8; Space::LENGTH], HashMap<Key, Value>>;
 
@@ -68,9 +68,10 @@ impl Storage for Mount {
         Ok(())
     }
 
-    fn scan(&self, space: Space, kind: Kind, visit: &mut Visitor<'_>) -> Result<(), Error> {
+    fn scan(&self, space: Space, from: &[u8], visit: &mut Visitor<'_>) -> Result<(), Error> {
         let entries = self.spaces()?.get(&space.0).cloned().unwrap_or_default();
-        for (key, value) in BTreeMap::from_iter(entries).iter().filter(|(key, _)| Kind::of(key) == Some(kind)) {
+        let is_meant = |key: &Key| from <= &**key && key.first() == from.first();
+        for (key, value) in BTreeMap::from_iter(entries).iter().filter(|(key, _)| is_meant(key)) {
             if visit(key, value)?.is_break() {
                 break;
             }

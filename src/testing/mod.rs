@@ -9,6 +9,8 @@ mod fate;
 mod group;
 mod log;
 mod operator;
+#[cfg(test)]
+mod query_tests;
 mod record;
 mod script;
 #[cfg(test)]

@@ -10,6 +10,7 @@ use crate::ids::ExternalId;
 use crate::store::{Kind, StoreName, Value, format};
 use crate::task::{Failure, Flow, Gate, Pass, Step};
 use crate::time::millis;
+use crate::trace::Trace;
 
 /// An answer, and where it is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +103,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
             subject: subject.clone(),
             request: Box::new(value.clone()),
             doubt: None,
+            trace: Trace::of(pass.record().headers),
         });
 
         let step = self.clone();

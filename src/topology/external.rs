@@ -10,6 +10,7 @@ use smallvec::smallvec;
 
 use crate::guard::{AttemptFn, Batching, CallContext, CallError, Guard, Items, Response, Service};
 use crate::store::format;
+use crate::trace::CallSpan;
 
 /// A service that turns a `Request` into an `Answer`, made by
 /// [`Topology::external`](crate::Topology::external).
@@ -25,20 +26,24 @@ fn own<Request: Clone + 'static>(
     Some((request.downcast_ref::<Request>()?.clone(), context))
 }
 
-fn for_one_item<Request, Call, Attempt>(call: Call, respond: fn(Attempt::Output) -> Response) -> AttemptFn
+fn for_one_item<Request, Call, Attempt>(name: String, call: Call, respond: fn(Attempt::Output) -> Response) -> AttemptFn
 where
     Request: Clone + Send + 'static,
     Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
     Attempt: Future<Output: 'static> + Send,
 {
-    let call = Arc::new(call);
+    let call = Arc::new((name, call));
     Arc::new(move |mut items: Items<'_>| {
         let (call, item) = (call.clone(), items.pop().and_then(own));
         Box::pin(async move {
-            let Some((request, context)) = item else { return smallvec![] };
+            let Some((request, mut context)) = item else { return smallvec![] };
+            let (name, call) = &*call;
+            let span = CallSpan::begin(name, &mut context);
             // A call's future is often large. Boxed apart, it is made and freed where it runs.
             let attempt = Box::pin(call(request, context));
-            smallvec![respond(attempt.await)]
+            let response = respond(attempt.await);
+            span.into_iter().for_each(|span| span.end(&response));
+            smallvec![response]
         })
     })
 }
@@ -55,7 +60,7 @@ impl<Request: Clone + Send + 'static, Answer: Serialize + DeserializeOwned + 'st
         Call: Fn(Request, CallContext) -> Attempt + Send + Sync + 'static,
         Attempt: Future<Output = Result<Answer, CallError>> + Send,
     {
-        Self::new(name, guard, Batching::NONE, for_one_item(call, Response::of))
+        Self::new(name, guard, Batching::NONE, for_one_item(name.to_owned(), call, Response::of))
     }
 
     pub(super) fn batched<Call, Attempt>(name: &str, guard: Guard, batching: Batching, call: Call) -> Self
@@ -63,10 +68,17 @@ impl<Request: Clone + Send + 'static, Answer: Serialize + DeserializeOwned + 'st
         Call: Fn(Vec<(Request, CallContext)>) -> Attempt + Send + Sync + 'static,
         Attempt: Future<Output = Result<Vec<Result<Answer, CallError>>, CallError>> + Send,
     {
-        let call = Arc::new(call);
+        let call = Arc::new((name.to_owned(), call));
         let attempt: AttemptFn = Arc::new(move |items: Items<'_>| {
-            let (call, count, items) = (call.clone(), items.len(), items.into_iter().filter_map(own).collect());
-            Box::pin(async move { Response::of_batch(call(items).await, count) })
+            let (call, count, mut items) =
+                (call.clone(), items.len(), Vec::from_iter(items.into_iter().filter_map(own)));
+            Box::pin(async move {
+                let (name, call) = &*call;
+                let spans: Vec<_> = items.iter_mut().map(|(_, context)| CallSpan::begin(name, context)).collect();
+                let responses = Response::of_batch(call(items).await, count);
+                spans.into_iter().zip(&responses).for_each(|(span, it)| span.into_iter().for_each(|span| span.end(it)));
+                responses
+            })
         });
         Self::new(name, guard, batching, attempt)
     }
@@ -80,7 +92,8 @@ impl<Request: Clone + Send + 'static, Answer: Serialize + DeserializeOwned + 'st
         Attempt: Future<Output = Result<Option<Answer>, CallError>> + Send,
     {
         let respond = |found: Result<Option<Answer>, _>| found.transpose().map_or(Response::NotFound, Response::of);
-        Arc::make_mut(&mut self.service).look_up = Some(for_one_item(look_up, respond));
+        let look_up = for_one_item(format!("{} look-up", self.service.name), look_up, respond);
+        Arc::make_mut(&mut self.service).look_up = Some(look_up);
         self
     }
 

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 pub use call::{Recall, Sourced};
 pub use external::External;
-pub(crate) use plan::{Facts, Plan, Role, StreamPlan, TopicFacts, require_name};
+pub(crate) use plan::{Facts, NamedStep, Plan, Role, StreamPlan, TopicFacts, require_name};
 pub use stream::Stream;
 
 use crate::codec::Decode;
@@ -34,6 +34,22 @@ impl Topology {
     ///
     /// `call` makes one attempt; `guard` does the rest. Answers are stored under `name`, so
     /// another name buys them all again.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use umavez::codec::Text;
+    /// use umavez::{CallContext, CallError, Guard, Topology};
+    ///
+    /// async fn translate(text: String, call: CallContext) -> Result<String, CallError> {
+    ///     let headers: Vec<_> = call.trace_headers().chain([("idempotency-key", call.idempotency_key())]).collect();
+    ///     Err(CallError::transient("send the text with these headers here"))
+    /// }
+    ///
+    /// let guard = Guard { timeout: Duration::from_secs(5), price: 0.02, cap_per_day: Some(500.0), ..Guard::default() };
+    /// let mut topology = Topology::new();
+    /// let translator = topology.external("translator", guard, translate);
+    /// topology.stream("texts", Text).call(&translator, String::clone).map(|(_, it)| it).to("translations", Text);
+    /// ```
     pub fn external<Request, Answer, Call, Attempt>(
         &self,
         name: &str,

@@ -35,6 +35,8 @@ pub(crate) struct StreamPlan {
     pub(crate) journal: Option<TopicId>,
     /// The same for every stream.
     pub(crate) orders: TopicId,
+    pub(crate) steps: Vec<NamedStep>,
+    /// Those of its steps.
     pub(crate) externals: Vec<ExternalId>,
     /// Its records have ids, by which an operator can follow them.
     pub(crate) has_ids: bool,
@@ -42,6 +44,14 @@ pub(crate) struct StreamPlan {
     pub(crate) retention: Duration,
     /// Only calls fail transiently, so other streams have nothing to redrive.
     pub(crate) redrives: bool,
+}
+
+/// A step that keeps something.
+pub(crate) enum NamedStep {
+    Dedup,
+    Call(ExternalId),
+    /// With the name of its state's type.
+    Store(String, &'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,9 +115,18 @@ impl Plan {
 
     fn add(&mut self, Finished { outline, output, entry }: Finished) -> Result<(), Error> {
         let (application, input) = (self.config.application_id.clone(), &outline.input);
-        require_distinct("store", outline.stores.iter().map(String::as_str))?;
+        let (mut stores, mut externals, mut dedups_late) = (Vec::new(), Vec::new(), false);
+        for (index, step) in outline.steps.iter().enumerate() {
+            match step {
+                // Records may wait at the others, and so leave them out of order.
+                NamedStep::Dedup => dedups_late |= index > 0,
+                NamedStep::Call(external) => externals.push(*external),
+                NamedStep::Store(name, _) => stores.push(name.as_str()),
+            }
+        }
+        require_distinct("store", stores.iter().copied())?;
         require(outline.claim_expiries.len() <= 1, || format!("the stream of {input} may have only one dedup step"))?;
-        require(!outline.dedups_late, || {
+        require(!dedups_late, || {
             format!(
                 "in the stream of {input}, move the dedup step before any call or stateful step, where records are still in order"
             )
@@ -116,10 +135,10 @@ impl Plan {
             format!("the dedup step of {input} must remember ids for 1 hour to 100 years")
         })?;
 
-        let expiries = outline.externals.iter().map(|id| self.externals[id.0].guard.expiry);
+        let expiries = externals.iter().map(|id| self.externals[id.0].guard.expiry);
         // The checkpoint is in the ledger too, and must outlast a long stop.
         let retention = expiries.chain(outline.claim_expiries.iter().copied()).fold(30 * DAY, Duration::max);
-        let has_calls = !outline.externals.is_empty();
+        let has_calls = !externals.is_empty();
         let internal = |suffix| format!("{application}-{input}-{suffix}");
         let stream = StreamPlan {
             entry,
@@ -127,11 +146,12 @@ impl Plan {
             output: self.topic(output)?,
             dead_letters: self.topic(outline.dead_letters.unwrap_or_else(|| format!("{input}.{application}.dlq")))?,
             ledger: self.topic(internal("changelog"))?,
-            state: (!outline.stores.is_empty()).then(|| self.topic(internal("state-changelog"))).transpose()?,
+            state: (!stores.is_empty()).then(|| self.topic(internal("state-changelog"))).transpose()?,
             journal: has_calls.then(|| self.topic(internal("journal"))).transpose()?,
             orders: self.topic(format!("{application}-umavez-orders"))?,
             has_ids: has_calls || !outline.claim_expiries.is_empty(),
-            externals: outline.externals,
+            steps: outline.steps,
+            externals,
             retention,
             redrives: has_calls && self.config.redrive.automatic,
         };

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::Topology;
 use super::call::{CallStep, Recall, Sourced};
 use super::external::External;
+use super::plan::NamedStep;
 use crate::codec::{Decode, Encode};
 use crate::ids::ExternalId;
 use crate::record::Record;
@@ -36,11 +37,8 @@ type Connect<V> = Box<dyn FnOnce(&Outline, Step<V>) -> Entry>;
 pub(super) struct Outline {
     pub(super) input: String,
     pub(super) dead_letters: Option<String>,
-    pub(super) externals: Vec<ExternalId>,
-    pub(super) stores: Vec<String>,
+    pub(super) steps: Vec<NamedStep>,
     pub(super) claim_expiries: Vec<Duration>,
-    /// After a step that records may wait at, and so leave out of order.
-    pub(super) dedups_late: bool,
 }
 
 pub(super) struct Finished {
@@ -152,7 +150,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         id: impl Fn(&V) -> Id + Send + Sync + 'static,
     ) -> Self {
         self.outline.claim_expiries.push(expiry);
-        self.outline.dedups_late |= !self.outline.externals.is_empty() || !self.outline.stores.is_empty();
+        self.outline.steps.push(NamedStep::Dedup);
         let claims = StoreName::new(Kind::Claim, "");
         self.then(move |pass, value, next| {
             let Some(key) = pass.key_for_id(&claims, &id(&value).into())? else { return Ok(()) };
@@ -166,6 +164,22 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
     /// A key's records come one at a time, in order. Records without a key are counted and
     /// skipped. The state is stored with bincode, which has no field names: when `S` changes, take
     /// a new name.
+    ///
+    /// ```
+    /// use umavez::codec::{Json, Text};
+    ///
+    /// let mut topology = umavez::Topology::new();
+    /// topology
+    ///     .stream("payments", Json::<u64>::new())
+    ///     .stateful("totals", |cents, total: &mut Option<u64>| *total.insert(total.unwrap_or(0) + cents))
+    ///     .to("totals", Text);
+    ///
+    /// let mut job = umavez::testing::TestDriver::new(topology);
+    /// job.send("card-1", "100");
+    /// job.send("card-1", "250");
+    /// job.run_until_idle();
+    /// assert_eq!(job.output()[1].text(), "350");
+    /// ```
     pub fn stateful<S, U>(
         mut self,
         name: &str,
@@ -175,7 +189,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
         S: Serialize + DeserializeOwned,
         U: 'static,
     {
-        self.outline.stores.push(name.to_owned());
+        self.outline.steps.push(NamedStep::Store(name.to_owned(), std::any::type_name::<S>()));
         let store = StoreName::new(Kind::State, name);
         self.link(|next: Step<U>| {
             Gate::KeysTurn.before(move |pass, value| match pass.update_state(&store, |state| step(value, state))? {
@@ -233,7 +247,7 @@ impl<'t, V: Send + 'static> Stream<'t, V> {
             known.push(external.service.clone());
             known.len() - 1
         });
-        self.outline.externals.push(ExternalId(index));
+        self.outline.steps.push(NamedStep::Call(ExternalId(index)));
         ExternalId(index)
     }
 

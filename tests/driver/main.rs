@@ -1,5 +1,6 @@
 //! The core through the public test driver: no broker, virtual time.
 
+mod backlog;
 mod batches;
 mod doubts;
 mod erasure;

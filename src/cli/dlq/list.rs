@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::view::Causes;
-use super::{Choice, LetterView, Letters};
+use super::{Choice, LetterView};
 use crate::cli::operator::Operator;
 use crate::cli::page::{Page, Report, json};
 use crate::cli::terminal::Exit;
@@ -52,7 +52,7 @@ pub(super) fn list(
 ) -> Result<Exit, Error> {
     let (terminal, checkpoints) = (operator.terminal.clone(), operator.checkpoints()?);
     let limit = limit.unwrap_or(if terminal.is_json { u64::MAX } else { 50 });
-    let (mut letters, mut rows, mut bytes) = (Letters::new(operator, checkpoints)?, Rows::default(), 0);
+    let (mut letters, mut rows, mut bytes) = (operator.letters(checkpoints)?, Rows::default(), 0);
     let mut summary = Summary { shown: 0, causes: Causes::new(&choice.criteria) };
     terminal.print_json(|| r#"{"letters":["#.into());
     operator.read_so_many_at_once(1, &choice.stretches, |_, record| {
@@ -83,7 +83,7 @@ pub(super) fn list(
 
 pub(super) fn show(choice: &Choice, operator: &mut Operator, payload: bool) -> Result<Exit, Error> {
     let checkpoints = operator.checkpoints()?;
-    let (mut letters, mut found) = (Letters::new(operator, checkpoints)?, None);
+    let (mut letters, mut found) = (operator.letters(checkpoints)?, None);
     operator.read(&choice.stretches, |_, record| {
         found =
             letters.open(record)?.map(|(it, state)| LetterView::new(&it, state, first_id(&letters.ids(&it)), payload));

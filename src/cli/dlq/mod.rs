@@ -1,11 +1,9 @@
 //! `dlq`: dead letters.
 
-mod letters;
 mod list;
 mod settle;
 mod view;
 
-pub(super) use letters::{Letters, State};
 pub(super) use view::{LetterView, Payload};
 
 use super::operator::{Operator, Stretch};
@@ -15,7 +13,7 @@ use super::trace::{Sought, Subjects};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::orders::{Criteria, Way};
-use crate::task::{Cause, Letter};
+use crate::task::{Cause, Letter, Letters, State};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]

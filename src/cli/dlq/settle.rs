@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::view::Causes;
-use super::{Choice, Letters, State};
+use super::{Choice, State};
 use crate::cli::operator::Operator;
 use crate::cli::page::{Page, Report};
 use crate::cli::terminal::{Consent, Exit, Wait};
@@ -50,7 +50,7 @@ pub(super) fn run(
     let partitions: Vec<_> = choice.stretches.iter().filter(|(_, it)| !it.is_empty()).map(|((_, it), _)| *it).collect();
     let checkpoints = operator.checkpoints_of(&partitions)?;
     let (mut letters, rules) = (
-        Letters::new(operator, checkpoints)?,
+        operator.letters(checkpoints)?,
         Settlement { way, topic, criteria: choice.criteria.clone(), offsets: BTreeMap::new() },
     );
     let (mut settlement, mut open_runs, mut runs) = (rules, BTreeSet::new(), 0);

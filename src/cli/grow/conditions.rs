@@ -1,8 +1,6 @@
 //! What must hold before stores are moved.
 
-use super::moves::partition_of;
 use super::refuse;
-use crate::cli::dlq::Letters;
 use crate::cli::operator::{Checkpoints, Operator};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
@@ -54,10 +52,8 @@ pub(super) fn require_finished(operator: &mut Operator, checkpoints: &Checkpoint
     }
     // Claims and answers are copied, so a letter still finds them. State is moved.
     if operator.stream().state.is_some() {
-        let (mut letters, stretches) = (
-            Letters::new(operator, checkpoints.clone())?,
-            operator.stretches(operator.stream().dead_letters, &partitions)?,
-        );
+        let (mut letters, stretches) =
+            (operator.letters(checkpoints.clone())?, operator.stretches(operator.stream().dead_letters, &partitions)?);
         operator.read(&stretches, |_, record| match letters.open(record)? {
             Some((_, state)) if state.is_open() => {
                 refuse("a dead letter would no longer meet its key's state. Redrive or discard them all first.")
@@ -75,7 +71,7 @@ pub(super) fn require_javas_partitioner(operator: &mut Operator, counts: &[i32])
         operator.stretches(input, &(0..operator.facts[input].partitions).map(Partition).collect::<Vec<_>>())?;
     stretches.iter_mut().for_each(|(_, it)| it.start = it.start.max(Offset(it.end.0 - RECENT)));
     operator.read(&stretches, |_, record| match record.key {
-        Some(key) if counts.iter().all(|&count| partition_of(key, count) != record.partition) => refuse(format!(
+        Some(key) if counts.iter().all(|&count| Partition::of_key(key, count) != record.partition) => refuse(format!(
             "the record in {name}[{}] at offset {} is not where Java's partitioner (murmur2) puts its key, so nobody can tell where keys will go. \
              librdkafka's producers need partitioner=murmur2_random.",
             record.partition, record.offset

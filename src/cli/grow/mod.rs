@@ -19,7 +19,7 @@ use crate::record::{Outbox, Outgoing};
 use crate::restore::Sweep;
 use crate::store::{Kind, Log, Storage};
 use conditions::{require_consent_of_kafka, require_finished, require_javas_partitioner, require_stopped};
-use moves::{Counts, Moves, partition_of};
+use moves::{Counts, Moves};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]
@@ -187,7 +187,7 @@ fn count_strays(operator: &mut Operator, checkpoints: &Checkpoints, to: i32) -> 
         .for_each(|((_, partition), it)| it.start = it.start.max(checkpoints[partition].input().first_unfinished()));
     let mut strays = 0;
     operator.read(&stretches, |_, record| {
-        strays += u64::from(record.key.is_some_and(|key| partition_of(key, to) != record.partition));
+        strays += u64::from(record.key.is_some_and(|key| Partition::of_key(key, to) != record.partition));
         Ok(())
     })?;
     Ok(strays)

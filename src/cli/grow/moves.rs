@@ -13,11 +13,6 @@ use crate::topology::{Plan, StreamPlan};
 
 const MOST_NAMED: usize = 1000;
 
-/// As Java's producer has it.
-pub(super) fn partition_of(key: &[u8], partitions: i32) -> Partition {
-    Partition((murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff).cast_signed() % partitions)
-}
-
 #[derive(Default, Serialize)]
 pub(super) struct Counts {
     pub(super) claims: u64,
@@ -59,7 +54,7 @@ impl Moves<'_> {
         mut visit: impl FnMut(Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         (0..self.to).map(Partition).try_for_each(|partition| {
-            self.storage.scan(self.space(partition), kind, &mut |key, value| match Kind::expires(key)
+            self.storage.scan(self.space(partition), &kind.only_key(), &mut |key, value| match Kind::expires(key)
                 && format::has_expired(value, self.unix_ms)
             {
                 true => Ok(Continue(())),
@@ -81,7 +76,7 @@ impl Moves<'_> {
         mut visit: impl FnMut(Partition, Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.scan(Kind::State, |from, key, value| {
-            match split_key(key).map(|(_, subject)| partition_of(subject, self.to)) {
+            match split_key(key).map(|(_, subject)| Partition::of_key(subject, self.to)) {
                 Some(to) if to != from => visit(from, to, key, value),
                 _ => Ok(()),
             }
@@ -98,7 +93,7 @@ impl Moves<'_> {
             None => write(to, key, value).map(|()| *count += 1),
             Some(_) => Ok(()),
         };
-        let home = |claim: &[u8]| Claim::read(claim).map(|it| it.key.map(|key| partition_of(&key, self.to)));
+        let home = |claim: &[u8]| Claim::read(claim).map(|it| it.key.map(|key| Partition::of_key(&key, self.to)));
         self.scan(Kind::Claim, |from, key, value| {
             let Some(to) = home(value)?.filter(|&to| to != from) else { return Ok(()) };
             let origin = |claim: &[u8]| Claim::read(claim).map(|it| (it.partition, it.offset));
@@ -123,14 +118,16 @@ impl Moves<'_> {
             })
         })?;
         self.scan(Kind::Recent, |_, key, value| {
-            copy(partition_of(split_key(key).unwrap_or_default().1, self.to), key, value, &mut counts.answers)
+            copy(Partition::of_key(split_key(key).unwrap_or_default().1, self.to), key, value, &mut counts.answers)
         })?;
         self.scan(Kind::Erased, |from, key, value| {
             self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.erasure_marks))
         })?;
         self.moved_state(|from, to, key, value| {
-            let (home, there) =
-                (partition_of(split_key(key).unwrap_or_default().1, self.from), self.storage.get(self.space(to), key)?);
+            let (home, there) = (
+                Partition::of_key(split_key(key).unwrap_or_default().1, self.from),
+                self.storage.get(self.space(to), key)?,
+            );
             // A record that came too late for an earlier growth began it.
             if from != home && (there.is_some() || self.storage.get(self.space(home), key)?.is_some()) {
                 counts.split_states += 1;
@@ -148,6 +145,6 @@ impl Moves<'_> {
 fn keys_go_where_java_puts_them() {
     // The hashes are those of Kafka's own UtilsTest.
     for (key, hash) in [("21", -973_932_308i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
-        assert_eq!(partition_of(key.as_bytes(), 1_000_003), Partition((hash & i32::MAX) % 1_000_003));
+        assert_eq!(Partition::of_key(key.as_bytes(), 1_000_003), Partition((hash & i32::MAX) % 1_000_003));
     }
 }

@@ -12,9 +12,11 @@ use crate::guard::health::Lane;
 use crate::guard::policy::{Guard, InDoubt};
 use crate::task::Slot;
 use crate::time::{Now, millis};
+use crate::trace::Trace;
 
 pub(super) struct Ask {
     pub(super) request: Request,
+    pub(super) trace: Option<Arc<Trace>>,
     pub(super) waiters: SmallVec<[Slot; 2]>,
     pub(super) lane: Lane,
     pub(super) phase: Phase,

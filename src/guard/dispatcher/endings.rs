@@ -31,6 +31,7 @@ impl Dispatcher {
         if is_answered && ticket.purpose == Purpose::Call {
             self.last_success_began = self.last_success_began.max(Some(flight.began));
             self.load.note_answer(flight.began, now.instant);
+            self.metrics.took(now.instant.saturating_duration_since(flight.began));
         }
         let refusal = responses.iter().filter_map(|it| match it {
             Response::Error(CallError::Throttled(pause)) => Some(*pause),
@@ -46,7 +47,7 @@ impl Dispatcher {
             // A provider's look-ups may work while its calls do not.
             _ => Sign::Unclear,
         };
-        self.show_the_breaker(&flight, sign, now.instant);
+        self.show_the_breaker(&flight, sign, now);
         for ((subject, &stake), response) in ticket.subjects.iter().zip(&flight.stakes).zip(responses) {
             let setback = match response {
                 Response::Answer(value) => {
@@ -88,9 +89,10 @@ impl Dispatcher {
         let Some(flight) = self.land(serial, now.instant) else { return };
         self.actions.push_back(Action::Cancel(flight.ticket.clone()));
         let sign = if flight.is_draining { Sign::Unclear } else { self.sign_of_failure(&flight) };
-        self.show_the_breaker(&flight, sign, now.instant);
+        self.show_the_breaker(&flight, sign, now);
         if !flight.is_draining {
             self.load.note_timeout(flight.began, now.instant);
+            self.metrics.took(now.instant.saturating_duration_since(flight.began));
         }
         for (subject, &stake) in flight.ticket.subjects.iter().zip(&flight.stakes) {
             let (failure, retry_after) = (self.failure(Cause::Timeout, "no answer in time"), Some(Duration::ZERO));
@@ -114,7 +116,7 @@ impl Dispatcher {
 
     /// `stake` is `None` for an attempt that has timed out.
     fn handle_answer(&mut self, subject: &Arc<Subject>, value: Value, purpose: Purpose, stake: Option<Stake>) {
-        self.metrics.answered.increment(1);
+        self.metrics.answered();
         let (weight, ask) = (self.service.weight_of(&value), self.asks.get(subject));
         self.heaviest = Weight(self.heaviest.0 - self.heaviest.0 / 16).max(weight);
         let paid = Bill { paid: 1, weight, ..Bill::default() };
@@ -126,6 +128,7 @@ impl Dispatcher {
             _ if self.guard.in_doubt != InDoubt::LookUp || ask.is_some_and(Ask::is_in_doubt) => settled,
             _ => (Bill::default(), Weight(0)),
         };
+        self.metrics.repeated.increment(bill.repeated);
         let news = News::Answer { value, is_awaited: ask.is_some_and(|ask| !ask.waiters.is_empty()) };
         if ask.is_some_and(|ask| matches!(ask.phase, Phase::Unannounced | Phase::Ready(_))) {
             self.unqueue(|queued| queued == &**subject);
@@ -167,12 +170,12 @@ impl Dispatcher {
     }
 
     fn setback_for(&self, error: &CallError, is_overloading: bool) -> Setback {
-        let (cause, retry_after) = match *error {
-            CallError::Transient(_) => (Cause::CallFailed, Some(Duration::ZERO)),
-            CallError::RetryAfter(_, pause) | CallError::InDoubt(_, pause) => (Cause::CallFailed, Some(pause)),
-            CallError::Throttled(pause) => (Cause::Throttled, Some(pause.unwrap_or_default())),
-            CallError::Unavailable(_) | CallError::Unusable(_) => (Cause::Unavailable, None),
-            CallError::Permanent(_) => (Cause::Refused, None),
+        let cause = error.cause();
+        let retry_after = match *error {
+            CallError::Transient(_) => Some(Duration::ZERO),
+            CallError::RetryAfter(_, pause) | CallError::InDoubt(_, pause) => Some(pause),
+            CallError::Throttled(pause) => Some(pause.unwrap_or_default()),
+            CallError::Unavailable(_) | CallError::Unusable(_) | CallError::Permanent(_) => None,
         };
         Setback {
             failure: self.failure(cause, error),
@@ -190,6 +193,8 @@ impl Dispatcher {
             self.asks.get_mut(subject).into_iter().for_each(|ask| ask.raise(doubt, &self.guard, now));
             let (repeated, abandoned) = (stake.is_repeat.into(), flight.is_draining.into());
             self.metrics.abandoned.increment(abandoned);
+            self.metrics.repeated.increment(repeated);
+            self.metrics.in_doubt.increment(1);
             self.notes.push_back(Note {
                 bill: Bill { in_doubt: 1, repeated, abandoned, ..Bill::default() },
                 charge: self.service.price(),

@@ -7,10 +7,11 @@ use smallvec::SmallVec;
 use super::{Action, Dispatcher, Line, Phase, Queue, Timer};
 use crate::guard::breaker::{Permit, Sign};
 use crate::guard::call::{Attempt, CallContext, Items, Purpose, Ticket};
-use crate::guard::doubt::Finding;
+use crate::guard::doubt::Doubt;
 use crate::guard::health::Lane;
 use crate::guard::policy::InDoubt;
 use crate::ids::TaskId;
+use crate::time::Now;
 
 pub(super) struct Flight {
     pub(super) ticket: Ticket,
@@ -78,7 +79,7 @@ impl Dispatcher {
             }
             (purpose, timeout) = (ask.purpose(&self.guard), timeout.max(ask.time_left));
             let intent = if let Phase::Ready(intent) = ask.phase { intent } else { None };
-            let is_repeat = ask.doubt().is_some_and(|doubt| doubt.finding != Finding::NotBilled);
+            let is_repeat = ask.doubt().is_some_and(Doubt::may_be_billed);
             stakes.push(Stake { intent, is_repeat });
             subjects.extend(line.ready.pop_front());
             ask.phase = Phase::InFlight(serial);
@@ -119,7 +120,8 @@ impl Dispatcher {
         let Flight { ticket, timer, began, .. } = &flight;
         let items = ticket.subjects.iter().filter_map(|subject| {
             let ask = self.asks.get(subject)?;
-            let context = CallContext { subject: subject.clone(), attempt: ask.attempts.max(1), deadline: timer.0 };
+            let (attempt, trace) = (ask.attempts.max(1), ask.trace.clone());
+            let context = CallContext { subject: subject.clone(), attempt, deadline: timer.0, trace };
             Some((&*ask.request, context))
         });
         let look_up = self.service.look_up.as_ref().filter(|_| ticket.purpose == Purpose::LookUp);
@@ -146,9 +148,12 @@ impl Dispatcher {
         Some(flight)
     }
 
-    pub(super) fn show_the_breaker(&mut self, flight: &Flight, sign: Sign, now: Instant) {
+    pub(super) fn show_the_breaker(&mut self, flight: &Flight, sign: Sign, now: Now) {
         let (external, was_closed) = (&self.service.name, self.health.is_closed(Lane::Fresh));
-        self.health.record(flight.lane, flight.permit, sign, now);
+        self.health.record(flight.lane, flight.permit, sign, now.instant);
+        if !self.health.is_closed(Lane::Fresh) {
+            self.outages.note(now.unix_ms);
+        }
         match (was_closed, self.health.is_closed(Lane::Fresh)) {
             (true, false) => tracing::warn!(external, "the breaker opened: calls keep failing"),
             (false, true) => tracing::info!(external, "the breaker closed: the provider is back"),

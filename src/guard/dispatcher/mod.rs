@@ -3,6 +3,7 @@
 mod ask;
 mod endings;
 mod flights;
+mod holdups;
 mod intents;
 mod messages;
 
@@ -23,7 +24,8 @@ use super::retry::Retrier;
 use super::service::Service;
 use super::window::Window;
 use crate::ids::{ExternalId, TaskId};
-use crate::task::{Cause, Failure, Slot};
+use crate::status::Holdup;
+use crate::task::{Cause, Failure, Outages, Slot};
 use crate::telemetry::CallMetrics;
 use crate::time::Now;
 use ask::{Ask, Line, Phase, Queue, Timer};
@@ -60,6 +62,9 @@ pub(crate) struct Dispatcher {
     notes: VecDeque<Note>,
     verdicts: VecDeque<Verdict>,
     metrics: CallMetrics,
+    /// What keeps fresh calls from starting, and since when that has not been counted.
+    holdup: Option<(Holdup, Instant)>,
+    outages: Outages,
 }
 
 impl Dispatcher {
@@ -88,17 +93,20 @@ impl Dispatcher {
             notes: VecDeque::new(),
             verdicts: VecDeque::new(),
             metrics: CallMetrics::new(&service.name),
+            holdup: None,
+            outages: Outages::default(),
             service,
         }
     }
 
     pub(crate) fn ask(&mut self, question: Question, waiter: Slot, lane: Lane, now: Now) {
-        let Question { subject, request, doubt, .. } = question;
+        let Question { subject, request, doubt, trace, .. } = question;
         let mut is_new = false;
         let ask = self.asks.entry(subject.clone()).or_insert_with(|| {
             is_new = true;
             Ask {
                 request,
+                trace,
                 waiters: SmallVec::new(),
                 lane,
                 phase: Phase::Unannounced,
@@ -199,6 +207,7 @@ impl Dispatcher {
         if self.guard.announces() {
             self.announce(now);
         }
+        self.note_holdup(now);
     }
 
     fn note_cap(&self, next: Terms) {

@@ -53,7 +53,7 @@ pub(super) fn dispatcher(guard: Guard, now: Instant) -> Dispatcher {
 pub(super) fn ask(dispatcher: &mut Dispatcher, id: u64, now: Instant) {
     let task = TaskId { stream: 0, partition: Partition(0) };
     let subject = Arc::new(Subject { task, key: id.to_be_bytes()[..].into(), id: String::new() });
-    let question = Question { external: ExternalId(0), subject, request: Box::new(()), doubt: None };
+    let question = Question { external: ExternalId(0), subject, request: Box::new(()), doubt: None, trace: None };
     dispatcher.ask(question, Slot::default(), Lane::Fresh, at(now));
 }
 

@@ -120,6 +120,20 @@ impl Queue {
         Offset(high.max(0))
     }
 
+    /// Of the record that `next` would give, if one has been fetched.
+    pub(in crate::kafka) fn next_timestamp(&mut self) -> Option<i64> {
+        let native = self.peek()?;
+        // SAFETY: the message lives until `release`. One that reports an error has no timestamp.
+        Some(unsafe { sys::rd_kafka_message_timestamp(native, ptr::null_mut()) }).filter(|&it| it >= 0)
+    }
+
+    fn peek(&mut self) -> Option<*mut sys::rd_kafka_message_t> {
+        if self.next == self.messages.len() {
+            self.refill();
+        }
+        self.messages.get(self.next).copied()
+    }
+
     fn refill(&mut self) {
         self.release();
         if !self.bell.has_rung.swap(false, Ordering::AcqRel) && !self.may_have_more {
@@ -166,11 +180,8 @@ impl Feed for Queue {
         if self.fault.is_some() {
             return None;
         }
-        if self.next == self.messages.len() {
-            self.refill();
-        }
         // librdkafka reaches past the public fields, so it is given the pointer and not a reference.
-        let native = *self.messages.get(self.next)?;
+        let native = self.peek()?;
         // SAFETY: the message lives until `release`, which needs this borrow of `self` to have ended.
         let message = unsafe { &*native };
         self.next += 1;

@@ -202,11 +202,22 @@ pub(super) fn check_that_nothing_erased_is_stored(world: &Simulation) {
 pub(super) fn check_the_account_and_that_a_slow_call_holds_up_only_its_key(world: &mut Simulation) {
     // Every freeze and every rebalance has ended by then, and a broken disk has been noticed.
     world.run(world.elapsed + 2 * super::MINUTE, |_| false);
+    let letters = |world: &Simulation| {
+        let all = world.processes.values().map(|it| it.engine.status(world.now()).letters);
+        all.fold((0, 0), |sum, it| (sum.0 + it.waiting, sum.1 + it.parked))
+    };
+    let (kept_up, had_owners) = (letters(world), !world.processes.is_empty());
     world.processes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|pid| world.stop(pid));
     world.run(world.elapsed + super::MINUTE, |_| false);
     assert!(world.processes.is_empty(), "a graceful stop does not end");
     faults::restart_what_is_down(world);
     world.run(world.elapsed + super::MINUTE, |_| false);
+    assert!(
+        !had_owners || kept_up == letters(world),
+        "the backlog: {kept_up:?} letters, and a new count finds {:?}",
+        letters(world)
+    );
+    assert_eq!(kept_up.0, 0, "the backlog: letters seem to wait");
     let (job, mut bill) = (world.fate.job, Bill::default());
     world.processes.values().flat_map(|it| it.engine.status(world.now()).externals).for_each(|it| bill.add(it.bill));
     world.fate.ledger.check(bill, job);

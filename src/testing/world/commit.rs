@@ -76,7 +76,7 @@ impl<F: Fate> World<F> {
         }
         for part in commit.batch.iter() {
             let place = (self.plan.streams[part.task.stream].input, part.task.partition);
-            let offset = GroupOffset { offset: part.offset, metadata: part.stamp.write("test") };
+            let offset = GroupOffset { offset: part.offset, metadata: part.stamp.write("test", "") };
             if self.cluster.stage_offset(commit.producer, place, offset).is_err() {
                 return self.end(commit.pid, CommitEnd::Failed);
             }

@@ -14,6 +14,7 @@ use crate::ids::{Offset, Partition, Source, TaskId};
 use crate::orders::Order;
 use crate::record::Outgoing;
 use crate::store::{Snapshot, Storage};
+use crate::task::Census;
 use crate::testing::Reply;
 use crate::testing::cluster::Producer;
 use crate::testing::disk::{Disk, Mount};
@@ -182,6 +183,7 @@ impl<F: Fate> World<F> {
                 self.later(pid, Hop::Request, move |world| world.journal(pid));
             }
             Effect::Save(snapshots) => self.later(pid, Hop::Disk, move |world| world.save(pid, &snapshots)),
+            Effect::CountLetters(census) => self.count_letters(pid, census),
             Effect::Release => self.release(pid),
         }
     }
@@ -224,6 +226,14 @@ impl<F: Fate> World<F> {
             let report = world.processes.get_mut(&pid).and_then(|process| process.reports.pop_front());
             report.into_iter().for_each(|report| world.tell(pid, report));
         });
+    }
+
+    fn count_letters(&mut self, pid: Pid, mut census: Census) {
+        let read = census.places().into_iter().try_for_each(|place| {
+            self.cluster.log(place).from(Offset(0)).try_for_each(|record| census.add(place, record))
+        });
+        self.check(pid, read);
+        self.later(pid, Hop::Request, move |world| world.tell(pid, Event::Counted(census.finish())));
     }
 
     fn save(&mut self, pid: Pid, snapshots: &[Snapshot]) {

@@ -2,20 +2,23 @@
 
 mod decision;
 mod fallback;
-mod http;
+mod logging;
 mod mapping;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod preview;
 mod provider;
 mod purchase;
 mod settings;
 mod topology;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use umavez::Pages;
 use umavez::cli::Console;
 
 use crate::provider::Provider;
@@ -55,7 +58,9 @@ async fn main() -> ExitCode {
         let invalid = |error| umavez::Error::Config(format!("{error:#}"));
         return command.run::<Program>(|| settings().and_then(console).map_err(invalid)).await;
     }
-    let (error, status) = match settings() {
+    let settings = settings();
+    let logs_json = matches!(command, Command::Run) && settings.as_ref().is_ok_and(|it| it.log.is_json);
+    let (error, status) = match settings {
         Err(error) => (error, ExitCode::from(INVALID_SETTINGS)),
         Ok(settings) => match serve_or_preview(command, settings).await {
             Ok(()) => return ExitCode::SUCCESS,
@@ -65,7 +70,15 @@ async fn main() -> ExitCode {
             Err(error) => (error, ExitCode::FAILURE),
         },
     };
-    eprintln!("error: {error:#}");
+    // Not through the log, whose filter must not hide it.
+    if logs_json {
+        eprintln!(
+            "{}",
+            serde_json::json!({ "timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": format!("{error:#}") })
+        );
+    } else {
+        eprintln!("error: {error:#}");
+    }
     status
 }
 
@@ -77,24 +90,18 @@ async fn serve_or_preview(command: Command, settings: Settings) -> anyhow::Resul
     result
 }
 
-fn start_logging(filter: Option<EnvFilter>, otherwise: &str) {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_env_filter(filter.unwrap_or_else(|| EnvFilter::new(otherwise)))
-        .init();
-}
-
 fn console(Settings { config, log, provider, job, .. }: Settings) -> anyhow::Result<Console> {
-    start_logging(log, "umavez=warn");
+    log.start("umavez=warn");
     let provider = Provider::new(provider, job.guard.timeout)?;
     let probe = provider.probe();
     Ok(Console::new(topology::build(job, provider), config).gist(decision::verdict_in).probe("provider", probe))
 }
 
 async fn run(Settings { config, listen, log, provider, job }: Settings) -> anyhow::Result<()> {
-    start_logging(log, "info");
-    let monitor = http::serve(listen).await?;
+    log.start("info");
+    let pages = Pages::serve(listen).await.context("ANTIFRAUDE_LISTEN")?;
+    #[cfg(feature = "otlp")]
+    let _export = otlp::start(&config.application_id)?;
     let provider = Provider::new(provider, job.guard.timeout)?;
     let topology = topology::build(job, provider);
 
@@ -104,6 +111,6 @@ async fn run(Settings { config, listen, log, provider, job }: Settings) -> anyho
         () = &mut termination => return Ok(()),
         instance = topology.start(config) => instance?,
     };
-    _ = monitor.set(instance.monitor());
+    pages.show(instance.monitor());
     Ok(instance.run_until(termination).await?)
 }

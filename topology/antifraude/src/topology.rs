@@ -23,13 +23,13 @@ pub(crate) struct Job {
 pub(crate) fn build(job: Job, provider: Provider) -> Topology {
     let (caller, event_id) = (Arc::new(provider), |purchase: &Purchase| String::from(&*purchase.event_id));
     let (mut topology, seeker) = (Topology::new(), caller.clone());
-    let call = move |purchase: Purchase, _| {
+    let call = move |purchase: Purchase, context| {
         let provider = caller.clone();
-        async move { provider.score(&purchase).await }
+        async move { provider.score(&purchase, &context).await }
     };
-    let look_up = move |purchase: Purchase, _| {
+    let look_up = move |purchase: Purchase, context| {
         let provider = seeker.clone();
-        async move { provider.look_up(&purchase).await }
+        async move { provider.look_up(&purchase, &context).await }
     };
     let risk = topology.external("risk-score", job.guard, call).look_up_with(look_up);
     let purchases = topology

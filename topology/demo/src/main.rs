@@ -2,12 +2,13 @@
 
 mod show;
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::Parser;
 use umavez_demo::RUNTIME;
-use umavez_demo::kafka::{Cluster, Sender};
+use umavez_demo::kafka::{Cluster, Reader, Sender, eventually};
 use umavez_demo::provider::{Behaviour, Provider};
 use umavez_demo::purchases::{Generator, Mix};
 
@@ -51,6 +52,18 @@ enum Command {
         #[command(flatten)]
         mix: Mix,
     },
+    /// Print the key and value of a topic's committed records
+    Read {
+        /// Kafka's bootstrap addresses
+        #[arg(long, default_value = "localhost:9092")]
+        brokers: String,
+        /// The topic to read
+        #[arg(long, default_value = "compras.analisadas")]
+        topic: String,
+        /// Wait until it has this many
+        #[arg(long, default_value_t = 0)]
+        count: usize,
+    },
 }
 
 fn main() -> ExitCode {
@@ -81,6 +94,16 @@ fn run(command: Command) -> anyhow::Result<()> {
             generator.send_steadily(rate, count.unwrap_or(u64::MAX), || !interrupt.is_finished())?;
             println!("sent {} purchases to {topic}", generator.sent());
             Ok(())
+        }
+        Command::Read { brokers, topic, count } => {
+            let cluster = Cluster::connect(&brokers)?;
+            let mut reader = Reader::new(&cluster, &topic)?;
+            let rows = eventually(|| {
+                let rows = reader.rows()?;
+                anyhow::ensure!(rows.len() >= count, "{topic} has only {} records", rows.len());
+                Ok(rows.to_vec())
+            })?;
+            Ok(rows.iter().try_for_each(|row| writeln!(std::io::stdout(), "{} {}", row.key, row.value))?)
         }
     }
 }

@@ -11,8 +11,8 @@ use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Method, Request, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use umavez::CallError;
 use umavez::codec::JsonText;
+use umavez::{CallContext, CallError};
 
 use crate::mapping::Mapping;
 use crate::purchase::Purchase;
@@ -120,18 +120,19 @@ impl Provider {
         }
     }
 
-    pub(crate) async fn score(&self, purchase: &Purchase) -> Result<Score, CallError> {
-        match self.format.read_call(&self.client.send(self.request_to_call(purchase)?).await?)? {
+    pub(crate) async fn score(&self, purchase: &Purchase, context: &CallContext) -> Result<Score, CallError> {
+        match self.format.read_call(&self.client.send(traced(self.request_to_call(purchase)?, context)).await?)? {
             Meaning::Score(score) => Ok(score),
             // Boxed, or every call's future would have room for it.
-            Meaning::Elsewhere => Box::pin(self.look_up(purchase)).await?.ok_or_else(|| {
+            Meaning::Elsewhere => Box::pin(self.look_up(purchase, context)).await?.ok_or_else(|| {
                 CallError::transient("the provider says that it has this event, and a look-up does not find it")
             }),
         }
     }
 
-    pub(crate) async fn look_up(&self, purchase: &Purchase) -> Result<Option<Score>, CallError> {
-        let meaning = self.format.read_look_up(&self.client.send(self.request_to_look_up(purchase)?).await?)?;
+    pub(crate) async fn look_up(&self, purchase: &Purchase, context: &CallContext) -> Result<Option<Score>, CallError> {
+        let meaning =
+            self.format.read_look_up(&self.client.send(traced(self.request_to_look_up(purchase)?, context)).await?)?;
         Ok(if let Meaning::Score(score) = meaning { Some(score) } else { None })
     }
 
@@ -186,6 +187,13 @@ impl Provider {
         parts.path_and_query = Some(target.parse().map_err(CallError::permanent)?);
         Uri::from_parts(parts).map_err(CallError::permanent)
     }
+}
+
+fn traced(mut request: Request<Bytes>, context: &CallContext) -> Request<Bytes> {
+    let headers =
+        context.trace_headers().filter_map(|(name, value)| Some((HeaderName::from_static(name), value.parse().ok()?)));
+    request.headers_mut().extend(headers);
+    request
 }
 
 fn refusal(status: StatusCode, retry_after: Option<Duration>) -> CallError {

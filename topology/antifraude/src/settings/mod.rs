@@ -19,6 +19,7 @@ use values::{choice, count, decimal, duration, list, quantity, text};
 
 use crate::decision::DecisionCodec;
 use crate::fallback::Fallback;
+use crate::logging::Logging;
 use crate::provider::Endpoint;
 use crate::purchase::PurchaseCodec;
 use crate::topology::Job;
@@ -28,7 +29,7 @@ pub(crate) struct Settings {
     pub(crate) job: Job,
     pub(crate) provider: Endpoint,
     pub(crate) listen: SocketAddr,
-    pub(crate) log: Option<EnvFilter>,
+    pub(crate) log: Logging,
 }
 
 impl Settings {
@@ -41,7 +42,8 @@ impl Settings {
         let can_look_up = job.guard.in_doubt != InDoubt::LookUp || provider.format.can_look_up();
         given.demand(can_look_up, "in_doubt", "this provider's mapping has no [look_up]. Choose park or retry");
         let listen = given.take("listen", values::address).unwrap_or(([127, 0, 0, 1], 9464).into());
-        let log = given.take("log", |filter| EnvFilter::try_new(filter));
+        let is_json = given.take("log_format", choice(&[("text", false), ("json", true)])).unwrap_or_default();
+        let log = Logging { filter: given.take("log", |filter| EnvFilter::try_new(filter)), is_json };
         given.finish()?;
         Ok(Self {
             config: config.context("this user has no home directory: set ANTIFRAUDE_STATE_DIR")?,

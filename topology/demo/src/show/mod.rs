@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
+use serde_json::Value;
 use umavez_demo::audit::{Evidence, audit, event_id};
 use umavez_demo::kafka::{Cluster, Group, Reader, Sender};
-use umavez_demo::process::{Service, free_address, get, metric, topics_of};
+use umavez_demo::process::{Service, free_address, get, topics_of};
 use umavez_demo::provider::{Behaviour, Provider};
 use umavez_demo::purchases::{Generator, Mix};
 use view::{Sample, View};
@@ -39,8 +40,8 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
     service.set("ANTIFRAUDE_LISTEN", pages.to_string()).set("ANTIFRAUDE_MAX_IN_FLIGHT", CALLS_AT_ONCE.to_string());
     service.set("ANTIFRAUDE_BREAKER_REST", REST).set("ANTIFRAUDE_REDRIVE_DELAY", REST);
 
-    println!("{RATE} purchases a second, some sent twice and a few malformed. Metrics: http://{pages}/metrics");
-    println!("The breaker's rest and the redrive's delay are shortened to {REST}.\n");
+    println!("{RATE} purchases a second, some sent twice and a few malformed.");
+    println!("The breaker's rest and the redrive's delay are shortened to {REST}.");
     let mut stage = Stage {
         service,
         provider,
@@ -50,12 +51,13 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
         letters: Reader::new(cluster, letters)?,
         decided: HashSet::new(),
         decisions_seen: 0,
-        view: View::new(),
+        view: View::new(pages),
         is_interrupted,
     };
     let mut generator = Generator::new(Sender::new(cluster, input)?, Mix::default());
     stage.service.start()?;
     stage.until("Starting antifraude", |sample, _| sample.is_ready)?;
+    stage.view.point_to_the_page();
 
     let has_traffic = AtomicBool::new(true);
     std::thread::scope(|scope| {
@@ -109,14 +111,14 @@ struct Stage<'a> {
 impl Stage<'_> {
     fn under_traffic(&mut self) -> anyhow::Result<()> {
         let seconds = |seconds| move |_: &Sample, elapsed: Duration| elapsed.as_secs() >= seconds;
-        self.until("Healthy traffic: 1% of calls take a second, and 2% fail and are retried", seconds(12))?;
+        self.until("Healthy traffic: 1% of calls take a second, and 2% fail and are retried", seconds(15))?;
         self.provider.set_down(true);
         self.until("Outage: the breaker opens, and purchases go to the dead-letter topic", seconds(12))?;
         self.provider.set_down(false);
         self.until("The provider is back: a probe closes the breaker, and the letters are redriven", |sample, _| {
             sample.letters_waiting == 0
         })?;
-        self.until("Healthy again", seconds(4))?;
+        self.until("Healthy again", seconds(10))?;
         self.service.kill();
         self.until("kill -9, with calls in flight", seconds(4))?;
         self.service.start()?;
@@ -146,7 +148,7 @@ impl Stage<'_> {
     }
 
     fn sample(&mut self) -> anyhow::Result<Sample> {
-        let metrics = get(self.pages, "/metrics").ok().map(|(_, page)| page);
+        let status = get(self.pages, "/status").ok().and_then(|(_, page)| serde_json::from_str::<Value>(&page).ok());
         let (letters, decisions) = (self.letters.rows()?, self.output.rows()?);
         let (transient, permanent): (Vec<_>, Vec<_>) =
             letters.iter().partition(|letter| letter.header("umavez.error.class") == "transient");
@@ -155,8 +157,8 @@ impl Stage<'_> {
         let waiting: HashSet<_> =
             transient.into_iter().filter_map(event_id).filter(|id| !self.decided.contains(id)).collect();
         Ok(Sample {
-            is_ready: metrics.as_ref().is_some_and(|page| metric(page, "umavez_ready") > 0.0),
-            is_breaker_open: metrics.map(|page| metric(&page, "umavez_breaker_open") > 0.0),
+            is_ready: status.as_ref().is_some_and(|status| status["ready"] == true),
+            diagnosis: status.and_then(|status| status["diagnosis"].as_str().map(str::to_owned)),
             lag: self.group.lag()?,
             decided: decisions.len(),
             letters_waiting: waiting.len(),

@@ -1,6 +1,7 @@
 //! What the terminal shows: live lines on a terminal, a line now and then elsewhere.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
@@ -13,7 +14,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(4);
 pub(super) struct Sample {
     pub(super) is_ready: bool,
     /// `None` while the service is not running.
-    pub(super) is_breaker_open: Option<bool>,
+    pub(super) diagnosis: Option<String>,
     pub(super) lag: i64,
     pub(super) decided: usize,
     pub(super) letters_waiting: usize,
@@ -22,6 +23,7 @@ pub(super) struct Sample {
 }
 
 pub(super) struct View {
+    page: SocketAddr,
     panel: ProgressBar,
     began: Instant,
     next_line: Instant,
@@ -37,11 +39,15 @@ fn money(scores: usize) -> String {
 }
 
 impl View {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(page: SocketAddr) -> Self {
         let panel =
             ProgressBar::new_spinner().with_style(ProgressStyle::with_template("\n{msg}").expect("a valid template"));
         let panel = panel.with_finish(indicatif::ProgressFinish::AndClear);
-        Self { panel, began: Instant::now(), next_line: Instant::now(), decided: VecDeque::new() }
+        Self { page, panel, began: Instant::now(), next_line: Instant::now(), decided: VecDeque::new() }
+    }
+
+    pub(super) fn point_to_the_page(&self) {
+        self.panel.suspend(|| println!("\n       Watch it in a browser: http://{}/\n", self.page));
     }
 
     pub(super) fn begin(&self, scene: &str) {
@@ -56,16 +62,11 @@ impl View {
             .decided
             .front()
             .map_or(0.0, |&(at, before)| (sample.decided - before) as f64 / (now - at).as_secs_f64().max(0.1));
-        let breaker = match sample.is_breaker_open {
-            Some(true) => "OPEN",
-            Some(false) => "closed",
-            None => "(the service is down)",
-        };
         let Bill { billed, billed_again, .. } = sample.bill;
         let lines = [
+            ("status", sample.diagnosis.as_deref().unwrap_or("(the service is down)").to_owned()),
             ("rate", format!("{}/s, {} decisions", count(rate as usize), count(sample.decided))),
             ("lag", HumanCount(sample.lag.unsigned_abs()).to_string()),
-            ("breaker", breaker.to_owned()),
             ("DLQ", format!("{} waiting, {} parked", count(sample.letters_waiting), count(sample.letters_parked))),
             ("money", format!("{} paid, {} of it twice", money(billed), money(billed_again))),
         ];

@@ -6,19 +6,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::cli::operator::{Checkpoints, Operator};
+use super::{Checkpoint, Letter, Mark, Outstanding, Rehearsal, Sender};
 use crate::error::Error;
-use crate::ids::{Offset, Partition};
-use crate::kafka::now;
-use crate::orders::{Rules, Way};
+use crate::ids::{Offset, Partition, TaskId};
+use crate::orders::{Erasures, Rules, Way};
 use crate::record::{HeaderBuf, Record};
-use crate::store::Key;
-use crate::task::{Checkpoint, Letter, Mark, Outstanding, Rehearsal, Sender};
-use crate::topology::Plan;
+use crate::store::{Key, NoStorage};
+use crate::topology::{Facts, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub(in crate::cli) enum State {
+pub(crate) enum State {
     /// Transient, and not yet redriven.
     Waiting,
     /// Permanent.
@@ -36,7 +34,7 @@ pub(in crate::cli) enum State {
 }
 
 impl State {
-    pub(in crate::cli) fn is_open(self) -> bool {
+    pub(crate) fn is_open(self) -> bool {
         matches!(self, Self::Waiting | Self::Parked | Self::Queued)
     }
 }
@@ -49,7 +47,7 @@ struct Account {
     errand: Vec<Range<Offset>>,
 }
 
-pub(in crate::cli) struct Letters {
+pub(crate) struct Letters {
     plan: Arc<Plan>,
     stream: usize,
     accounts: BTreeMap<Partition, Account>,
@@ -59,29 +57,35 @@ pub(in crate::cli) struct Letters {
 }
 
 impl Letters {
-    pub(in crate::cli) fn new(operator: &Operator, checkpoints: Checkpoints) -> Result<Self, Error> {
-        let topic = operator.facts[operator.stream().dead_letters].id;
-        let account = |(partition, mut checkpoint): (Partition, Checkpoint)| {
+    pub(crate) fn new(
+        plan: &Arc<Plan>,
+        facts: &Facts,
+        stream: usize,
+        partitions: impl IntoIterator<Item = (Partition, Checkpoint, Rules)>,
+        erasures: Option<Arc<Erasures>>,
+        unix_ms: i64,
+    ) -> Self {
+        let (topic, task) = (facts[plan.streams[stream].dead_letters].id, TaskId { stream, partition: Partition(0) });
+        let account = |(partition, mut checkpoint, rules): (Partition, Checkpoint, Rules)| {
             let [_, mark] = &mut checkpoint.sources;
             if mark.topic != topic {
                 (*mark, checkpoint.first_letter) = (Mark::new(topic, Offset(0), []), Offset(0));
             }
             let errand = checkpoint.orders.errand.iter().flat_map(|errand| errand.mark.to_do()).collect();
-            let rules = operator.book.rules(operator.input(), partition, topic);
             (partition, Account { rules, outstanding: Outstanding::new(&checkpoint), errand, checkpoint })
         };
-        Ok(Self {
-            plan: operator.plan.clone(),
-            stream: operator.stream,
-            accounts: checkpoints.into_iter().map(account).collect(),
-            identifier: operator.identifier()?,
+        Self {
+            plan: plan.clone(),
+            stream,
+            accounts: partitions.into_iter().map(account).collect(),
+            identifier: Rehearsal::new(plan.clone(), facts.clone(), task, Arc::new(NoStorage), erasures),
             headers: HeaderBuf::default(),
-            unix_ms: now().unix_ms,
-        })
+            unix_ms,
+        }
     }
 
     /// `None` for a record that is not this stream's letter.
-    pub(in crate::cli) fn open<'a>(&mut self, record: Record<'a>) -> Result<Option<(Letter<'a>, State)>, Error> {
+    pub(crate) fn open<'a>(&mut self, record: Record<'a>) -> Result<Option<(Letter<'a>, State)>, Error> {
         let Some(letter) = Sender::of(&self.plan, &self.plan.streams[self.stream]).open(record)? else {
             return Ok(None);
         };
@@ -93,11 +97,11 @@ impl Letters {
         Ok(Some((letter, state)))
     }
 
-    pub(super) fn has_a_ruling(&self, letter: &Letter<'_>) -> bool {
+    pub(crate) fn has_a_ruling(&self, letter: &Letter<'_>) -> bool {
         self.accounts.get(&letter.record.partition).is_some_and(|account| account.rules.ruling(letter).is_some())
     }
 
-    pub(in crate::cli) fn ids(&mut self, letter: &Letter<'_>) -> Vec<Key> {
+    pub(crate) fn ids(&mut self, letter: &Letter<'_>) -> Vec<Key> {
         self.identifier.ids(letter.content(&mut self.headers))
     }
 }

@@ -1,0 +1,145 @@
+//! How many dead letters are open and since when, in bounded memory.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::{Cause, Letter, State};
+use crate::status::LetterStatus;
+use crate::time::age;
+
+/// A letter that was written this close to a sign of an outage belongs to it. By default a breaker shows itself every 30 s.
+const REACH_MS: i64 = 60_000;
+
+/// When a provider was down, as far as is known.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outages(Vec<RangeInclusive<i64>>);
+
+impl Outages {
+    const MOST: usize = 64;
+
+    pub(crate) fn note(&mut self, unix_ms: i64) {
+        self.add(unix_ms.saturating_sub(REACH_MS)..=unix_ms.saturating_add(REACH_MS));
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|span| self.add(span.clone()));
+    }
+
+    fn add(&mut self, new: RangeInclusive<i64>) {
+        let met = self.0.extract_if(.., |span| overlap(span, &new));
+        let whole = met.fold(new.clone(), |a, b| *a.start().min(b.start())..=*a.end().max(b.end()));
+        self.0.insert(self.0.partition_point(|span| span.start() < whole.start()), whole);
+        self.0.drain(..self.0.len().saturating_sub(Self::MOST));
+    }
+}
+
+fn overlap(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> bool {
+    a.start() <= b.end() && b.start() <= a.end()
+}
+
+/// Counts by time, in spans that widen as they get many. A count may be negative, so that it also holds changes.
+#[derive(Clone, Debug, Default)]
+struct Heap {
+    counts: BTreeMap<i64, i64>,
+    /// A span is two to this power, in milliseconds.
+    width: u32,
+}
+
+impl Heap {
+    const MOST_SPANS: usize = 512;
+
+    fn add(&mut self, unix_ms: i64, count: i64) {
+        let span = unix_ms >> self.width << self.width;
+        let sum = self.counts.entry(span).or_default();
+        *sum += count;
+        if *sum == 0 {
+            self.counts.remove(&span);
+        } else if self.counts.len() > Self::MOST_SPANS {
+            self.widen(self.width + 1);
+        }
+    }
+
+    fn widen(&mut self, width: u32) {
+        self.width = width;
+        std::mem::take(&mut self.counts).into_iter().for_each(|(span, count)| self.add(span, count));
+    }
+
+    fn merge(&mut self, other: &Self) {
+        if self.width < other.width {
+            self.widen(other.width);
+        }
+        other.counts.iter().for_each(|(&span, &count)| self.add(span, count));
+    }
+
+    fn spans(&self) -> impl Iterator<Item = (RangeInclusive<i64>, u64)> {
+        let span = |start: i64| start..=start.saturating_add((1 << self.width) - 1);
+        self.counts.iter().filter_map(move |(&start, &count)| Some((span(start), count.try_into().ok()?)))
+    }
+}
+
+/// Of one partition, or a change to that.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Backlog {
+    waiting: Heap,
+    parked: Heap,
+    pub(crate) outages: Outages,
+}
+
+impl Backlog {
+    pub(crate) fn count(&mut self, letter: &Letter<'_>, state: State) {
+        let written = letter.record.timestamp.unwrap_or(0);
+        if letter.error == Cause::BreakerOpen.name() {
+            self.outages.note(written);
+        }
+        match state {
+            State::Waiting | State::Queued => self.waiting.add(written, 1),
+            State::Parked => self.parked.add(written, 1),
+            _ => {}
+        }
+    }
+
+    pub(super) fn note_written(&mut self, cause: Cause, is_transient: bool, written: i64) {
+        if cause == Cause::BreakerOpen {
+            self.outages.note(written);
+        }
+        if is_transient { &mut self.waiting } else { &mut self.parked }.add(written, 1);
+    }
+
+    pub(super) fn note_redriven(&mut self, written: i64) {
+        self.waiting.add(written, -1);
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.waiting.merge(&other.waiting);
+        self.parked.merge(&other.parked);
+        self.outages.merge(&other.outages);
+    }
+
+    /// `outages` are those of every partition, since a quiet one may have seen no sign of its own.
+    pub(crate) fn status(&self, outages: &Outages, unix_ms: i64) -> LetterStatus {
+        let oldest = |heap: &Heap| heap.spans().next().map(|(span, _)| age(*span.start(), unix_ms));
+        let is_in_an_outage = |span: &RangeInclusive<i64>| outages.0.iter().any(|outage| overlap(outage, span));
+        LetterStatus {
+            waiting: self.waiting.spans().map(|(_, count)| count).sum(),
+            from_outage: self.waiting.spans().filter(|(span, _)| is_in_an_outage(span)).map(|(_, count)| count).sum(),
+            oldest_waiting: oldest(&self.waiting),
+            parked: self.parked.spans().map(|(_, count)| count).sum(),
+            oldest_parked: oldest(&self.parked),
+        }
+    }
+}
+
+#[test]
+fn counts_stay_exact_in_bounded_memory_and_only_letters_near_an_outage_belong_to_it() {
+    let (mut backlog, mut change, end) = (Backlog::default(), Backlog::default(), 10_000_000);
+    for written in (0..end).step_by(100) {
+        backlog.note_written(if written < 9_000_000 { Cause::Timeout } else { Cause::BreakerOpen }, true, written);
+    }
+    (0..end / 2).step_by(100).for_each(|written| change.note_redriven(written));
+    backlog.merge(&change);
+    let (status, span) = (backlog.status(&backlog.outages, end), 2 * end as u64 / Heap::MOST_SPANS as u64);
+    assert!(backlog.waiting.counts.len() <= Heap::MOST_SPANS);
+    assert_eq!((status.waiting, status.parked, status.oldest_parked), (50_000, 0, None));
+    assert!((10_600..10_600 + span / 100).contains(&status.from_outage), "{status:?}");
+    assert!((5_000_000..5_000_000 + u128::from(span)).contains(&status.oldest_waiting.unwrap().as_millis()));
+}
