@@ -55,7 +55,7 @@ groups:
         for: 5m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.job }}: commits to Kafka fail or are slow."
+          summary: "{{ $labels.job }}: Kafka does not take commits or give records, or is slow to."
           description: Run `check`, and look at the brokers and their in-sync replicas. Work resumes by itself.
 
       - alert: UmavezOutOfCapacity

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::operator::Operator;
 use crate::Error;
 use crate::diagnosis::Finding;
-use crate::ids::Partition;
+use crate::ids::{Offset, Partition};
 use crate::kafka::{BULLETIN_INTERVAL_MS, Bulletin};
 use crate::restore::{Cluster, GroupOffset};
 
@@ -17,7 +17,14 @@ pub(super) struct Patient<'a> {
     pub(super) partition: Partition,
     /// As the group names it.
     pub(super) owner: Option<&'a str>,
-    pub(super) lag: u64,
+    /// Of the input, when the command began.
+    pub(super) end: Offset,
+}
+
+impl Patient<'_> {
+    fn is_behind(&self, committed: Option<&GroupOffset>) -> bool {
+        committed.is_none_or(|it| it.offset < self.end)
+    }
 }
 
 pub(super) fn examine(operator: &mut Operator, members: usize, patients: &[Patient<'_>]) -> Result<Finding, Error> {
@@ -31,7 +38,8 @@ pub(super) fn examine(operator: &mut Operator, members: usize, patients: &[Patie
     // No clock is compared with another: an owner that lives shows it by a new commit.
     loop {
         let offsets = operator.session.remote.glimpse_offsets(&places)?;
-        let is_silent = |&index: &usize| patients[index].lag > 0 && offsets[index] == first[index];
+        let is_silent =
+            |&index: &usize| patients[index].is_behind(offsets[index].as_ref()) && offsets[index] == first[index];
         let silent: Vec<_> = (0..patients.len()).filter(is_silent).collect();
         if silent.is_empty() {
             return Ok(most_urgent(&offsets));
@@ -69,10 +77,9 @@ fn most_urgent(offsets: &[Option<GroupOffset>]) -> Finding {
 fn the_most_urgent_of_each_instances_newest_findings_counts() {
     let offset = |(writer, at, finding)| {
         let metadata = format!(r#"umavez 1 7 - {writer} {{"at":{at},"finding":"{finding}"}}"#);
-        Some(GroupOffset { offset: crate::Offset(0), metadata })
+        Some(GroupOffset { offset: Offset(0), metadata })
     };
-    let offsets =
-        [("a", 2, "healthy"), ("a", 1, "nothing-arrives"), ("b", 1, "memory"), ("c", 1, "paused")].map(offset);
+    let offsets = [("a", 2, "healthy"), ("a", 1, "flow-slow"), ("b", 1, "memory"), ("c", 1, "paused")].map(offset);
     assert_eq!(most_urgent(&offsets), Finding::Memory);
     let is_new = |owner| has_yet_to_commit(owner, offsets[0].as_ref(), "a");
     assert_eq!([Some("a"), Some("a-2"), Some("dynamic"), None].map(is_new), [false, true, false, true]);

@@ -33,6 +33,8 @@ struct Row {
     host: Option<String>,
     /// Of the first unfinished record.
     offset: Option<Offset>,
+    #[serde(skip)]
+    end: Offset,
     lag: u64,
     generation: Option<u32>,
     unfinished: u64,
@@ -68,6 +70,7 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
             owner: owner.map(|it| it.name.clone()),
             host: owner.map(|it| it.host.clone()),
             offset,
+            end: extent.end,
             lag: offset.unwrap_or(extent.start).until(extent.end),
             generation: checkpoint.map(|it| it.generation.0),
             unfinished: checkpoint.map_or(0, |it| it.input().unfinished().map(|run| run.start.until(run.end)).sum()),
@@ -87,7 +90,7 @@ pub(super) fn run(operator: &mut Operator) -> Result<Exit, Error> {
         ));
     }
     let patients: Vec<_> =
-        rows.iter().map(|it| Patient { partition: it.partition, owner: it.owner.as_deref(), lag: it.lag }).collect();
+        rows.iter().map(|it| Patient { partition: it.partition, owner: it.owner.as_deref(), end: it.end }).collect();
     let finding = examine(operator, group.members.len(), &patients)?;
     let account = Spending::read(operator, &checkpoints)?;
     let letters = count_letters(operator, checkpoints, stretches, &mut rows)?;

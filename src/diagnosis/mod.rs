@@ -93,7 +93,6 @@ pub(crate) enum Finding {
     },
     HotKey {
         queue: Queue,
-        among: usize,
     },
     Memory,
     /// Only a command finds this.
@@ -139,7 +138,10 @@ pub(crate) enum Finding {
     RestoreStuck {
         ms: u64,
     },
-    NothingArrives,
+    FlowSlow,
+    Withheld {
+        ms: u64,
+    },
     /// Only a command finds this.
     NoCommits {
         partitions: usize,
@@ -165,7 +167,7 @@ impl Finding {
             }
             Joining | Restoring { .. } => Condition::Restoring,
             Outside { .. } | CommitsFail { .. } | CommitsSlow { .. } | JournalSlow { .. } => Condition::Kafka,
-            RestoreStuck { .. } | NothingArrives | NoCommits { .. } => Condition::Kafka,
+            RestoreStuck { .. } | FlowSlow | Withheld { .. } | NoCommits { .. } => Condition::Kafka,
             Capped { .. } | Paused => Condition::Paused,
         }
     }

@@ -18,13 +18,16 @@ const LONG_RECOVERY: Duration = Duration::from_secs(5);
 const STUCK_RESTORE: Duration = Duration::from_secs(30);
 /// The group may first have to wait out a dead member's session.
 const LONG_OUTSIDE: Duration = Duration::from_secs(30);
+/// Some producers keep each transaction open for a minute or more.
+const LONG_TRANSACTION: Duration = Duration::from_secs(5 * 60);
 const BLOCKED: Duration = Duration::from_secs(5);
 
 const FAILING_PERCENT: u32 = 20;
 const THROTTLED_PERCENT: u32 = 5;
 /// Fewer than this say nothing of a provider.
 const FEW_CALLS: u64 = 10;
-const HELD_PERCENT: u32 = 50;
+/// Of the last 5 s.
+const HELD_SHARE: f64 = 0.2;
 const BUSY_PERCENT: u32 = 85;
 const REJECTED_PERCENT: u32 = 1;
 const LONG_QUEUE: usize = 20;
@@ -33,19 +36,19 @@ pub(crate) fn is_well_above(latency: Duration, usual: Duration) -> bool {
     latency >= (2 * usual).max(usual + Duration::from_millis(50))
 }
 
-/// What an instance shows now. Counts are of the last `window`, unless they say otherwise.
+/// What an instance shows now. Counts are of the last `WINDOW`, unless they say otherwise.
 #[derive(Debug, Default)]
 pub(crate) struct Symptoms {
-    pub(crate) window: Duration,
     pub(crate) is_paused: bool,
     pub(crate) lag: u64,
     /// There has been lag for 5 s, and more records wait than were finished in that time.
     pub(crate) is_behind: bool,
-    pub(crate) finished: u64,
+    /// For which there have been records to fetch, and nothing else was to blame.
+    pub(crate) unexplained_for: Duration,
+    pub(crate) withheld_for: Duration,
     pub(crate) letters_waiting: u64,
     /// Records that got a transient letter or a fallback.
     pub(crate) set_aside: u64,
-    pub(crate) unfinished: usize,
     pub(crate) longest_queue: Option<Queue>,
     pub(crate) is_full: bool,
     /// Of steps, and of calls.
@@ -58,6 +61,7 @@ pub(crate) struct Symptoms {
     pub(crate) is_recovering: bool,
     /// A second ago.
     pub(crate) was_kafkas_fault: bool,
+    pub(crate) is_stopping: bool,
     pub(crate) is_ejected: bool,
     pub(crate) outside_for: Option<Duration>,
     pub(crate) restoring: usize,
@@ -76,6 +80,8 @@ pub(crate) struct CallSymptoms {
     pub(crate) slots: usize,
     pub(crate) usual_latency: Option<Duration>,
     pub(crate) calls: CallVitals,
+    /// Of the last 5 s, by holdup. Those of several threads add up.
+    pub(crate) held_shares: [f64; 5],
 }
 
 fn percent(part: u64, whole: u64) -> u32 {
@@ -108,11 +114,6 @@ impl Symptoms {
         self.externals.iter().enumerate().find_map(|(external, it)| rule(external, it))
     }
 
-    /// The share of the time for which it held calls back, if that is much.
-    fn held_by(&self, holdup: Holdup, external: &CallSymptoms) -> Option<u32> {
-        Some(percent(ms(external.calls.held[holdup as usize]), ms(self.window))).filter(|&it| it >= HELD_PERCENT)
-    }
-
     fn pause(&self) -> Option<Finding> {
         let capped = || self.any_external(|external, it| it.is_capped.then_some(Finding::Capped { external }));
         self.is_paused.then_some(Finding::Paused).or_else(capped)
@@ -133,7 +134,7 @@ impl Symptoms {
             Some(Finding::RestoreStuck { ms: ms(self.restore_still_for) })
         } else {
             self.outside_for
-                .filter(|&time| self.is_ejected || time >= LONG_OUTSIDE)
+                .filter(|&time| !self.is_stopping && (self.is_ejected || time >= LONG_OUTSIDE))
                 .map(|time| Finding::Outside { ms: ms(time) })
         }
     }
@@ -161,8 +162,9 @@ impl Symptoms {
 
     /// A busy CPU comes first, since it also makes calls look slow and fills their slots.
     fn lag(&self) -> Option<Finding> {
-        let causes = [Self::cpu, Self::provider_load, Self::limits, Self::stall];
-        causes.into_iter().filter(|_| self.is_behind).find_map(|cause| cause(self))
+        let withheld = (self.withheld_for >= LONG_TRANSACTION).then(|| Finding::Withheld { ms: ms(self.withheld_for) });
+        let causes = [Self::cpu, Self::latency, Self::holdup, Self::records];
+        causes.into_iter().filter(|_| self.is_behind).find_map(|cause| cause(self)).or(withheld)
     }
 
     fn cpu(&self) -> Option<Finding> {
@@ -171,32 +173,36 @@ impl Symptoms {
             .then_some(Finding::Cpu { is_calls: calls > steps, percent: steps.max(calls) })
     }
 
-    fn provider_load(&self) -> Option<Finding> {
+    fn latency(&self) -> Option<Finding> {
         self.any_external(|external, it| {
-            let (slots, percent) = (it.slots, it.share(it.calls.throttled));
-            let slow = it.usual_latency.filter(|&usual| is_well_above(it.latency(), usual) && self.lag >= FEW_CALLS);
-            slow.map(|usual| Finding::Slow { external, ms: ms(it.latency()), usual_ms: ms(usual) })
-                .or(self.held_by(Holdup::Throttling, it).map(|_| Finding::Throttling { external, percent, slots }))
-                .or(self.held_by(Holdup::Congestion, it).map(|_| Finding::Congested { external, slots }))
+            let usual =
+                it.usual_latency.filter(|&usual| is_well_above(it.latency(), usual) && self.lag >= FEW_CALLS)?;
+            Some(Finding::Slow { external, ms: ms(it.latency()), usual_ms: ms(usual) })
         })
     }
 
-    fn limits(&self) -> Option<Finding> {
-        let of_calls = self.any_external(|external, it| {
-            let slots = |percent| Finding::Slots { external, slots: it.slots, percent, ms: ms(it.latency()) };
-            self.held_by(Holdup::RateLimit, it)
-                .map(|percent| Finding::RateLimit { external, percent })
-                .or(self.held_by(Holdup::Slots, it).map(slots))
-                .or(self.held_by(Holdup::Kafka, it).map(|percent| Finding::JournalSlow { percent }))
-        });
-        let hot = self.longest_queue.filter(|queue| queue.records >= LONG_QUEUE.max(self.unfinished / 2));
-        of_calls
-            .or(hot.map(|queue| Finding::HotKey { queue, among: self.unfinished }))
-            .or(self.is_full.then_some(Finding::Memory))
+    /// What calls have waited for most.
+    fn holdup(&self) -> Option<Finding> {
+        let all = (0..self.externals.len()).flat_map(|external| Holdup::ALL.map(|holdup| (external, holdup)));
+        let shares =
+            all.map(|(external, holdup)| (external, holdup, self.externals[external].held_shares[holdup as usize]));
+        let (external, holdup, share) = shares.max_by(|a, b| a.2.total_cmp(&b.2)).filter(|it| it.2 >= HELD_SHARE)?;
+        let it = &self.externals[external];
+        let (slots, percent) = (it.slots, (100.0 * share.min(1.0)).round() as u32);
+        Some(match holdup {
+            Holdup::Slots => Finding::Slots { external, slots, percent, ms: ms(it.latency()) },
+            Holdup::RateLimit => Finding::RateLimit { external, percent },
+            Holdup::Throttling => Finding::Throttling { external, percent: it.share(it.calls.throttled), slots },
+            Holdup::Congestion => Finding::Congested { external, slots },
+            Holdup::Kafka => Finding::JournalSlow { percent },
+        })
     }
 
-    fn stall(&self) -> Option<Finding> {
-        (self.finished == 0 && self.unfinished == 0).then_some(Finding::NothingArrives)
+    /// Calls could start, so the records do not get that far.
+    fn records(&self) -> Option<Finding> {
+        let hot = self.longest_queue.filter(|queue| queue.records >= LONG_QUEUE.max(queue.among / 10));
+        let by_elimination = (self.unexplained_for >= WINDOW).then_some(Finding::FlowSlow);
+        hot.map(|queue| Finding::HotKey { queue }).or(self.is_full.then_some(Finding::Memory)).or(by_elimination)
     }
 
     fn input(&self) -> Option<Finding> {

@@ -176,8 +176,8 @@ fn lag_with_a_healthy_provider_names_what_is_full() {
     assert!(matches!(ward.run(15, 200), Finding::RateLimit { percent: 100, .. }));
 
     let mut ward = Ward::of(TestDriver::new(topology(Guard::default(), true)));
-    ward.keys = 1;
-    let finding = ward.run(15, 50);
+    ward.keys = 3;
+    let finding = ward.run(15, 150);
     assert!(matches!(finding, Finding::HotKey { queue: Queue { records: 600..610, .. }, .. }), "{finding:?}");
 
     let mut setup = Setup { partitions: 50, ..Setup::default() };
@@ -216,25 +216,32 @@ fn permanent_letters_are_bad_input_only_while_the_provider_is_healthy() {
 fn a_pause_and_a_cap_explain_their_lag() {
     let mut ward = Ward::new(Guard { cap_per_hour: Some(200.0), ..Guard::default() });
     assert_eq!(ward.run(15, 50), Finding::Capped { external: 0 });
+    let mut ward = Ward::new(slots(8));
     ward.job.pause();
-    assert_eq!(ward.run(1, 50), Finding::Paused);
+    assert_eq!(ward.run(30, 100), Finding::Paused);
+    ward.job.resume();
+    ward.seen.clear();
+    ward.run(10, 0);
+    assert_eq!(ward.seen[1..], [Condition::Capacity; 9]);
 }
 
 #[test]
 fn what_lasts_too_long_becomes_kafkas_fault() {
     let after = |seconds| {
-        let (time, window) = (seconds * SECOND, WINDOW);
+        let time = seconds * SECOND;
         [
             Symptoms { outside_for: Some(time), ..Symptoms::default() },
             Symptoms { restoring: 2, restore_still_for: time, ..Symptoms::default() },
             Symptoms { restoring: 2, restore_still_for: time, is_recovering: true, ..Symptoms::default() },
-            Symptoms { lag: 9, is_behind: time >= window, window, ..Symptoms::default() },
+            Symptoms { lag: 9, is_behind: true, unexplained_for: time, ..Symptoms::default() },
+            Symptoms { lag: 9, is_behind: true, withheld_for: 10 * time, ..Symptoms::default() },
+            Symptoms { outside_for: Some(time), is_stopping: true, ..Symptoms::default() },
         ]
         .map(|symptoms| judge(&symptoms).condition().name())
     };
-    assert_eq!(after(4), ["restoring", "restoring", "restoring", "healthy"]);
-    assert_eq!(after(29), ["restoring", "restoring", "kafka", "kafka"]);
-    assert_eq!(after(30), ["kafka"; 4]);
+    assert_eq!(after(4), ["restoring", "restoring", "restoring", "healthy", "healthy", "restoring"]);
+    assert_eq!(after(29), ["restoring", "restoring", "kafka", "kafka", "healthy", "restoring"]);
+    assert_eq!(after(30), ["kafka", "kafka", "kafka", "kafka", "kafka", "restoring"]);
 }
 
 #[test]

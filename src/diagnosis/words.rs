@@ -97,9 +97,9 @@ impl Finding {
                 "The thread has been silent for {}." with time(ms),
                 "Check the disk. The log filter umavez::steps=trace names the record that a step hangs on.",
             ],
-            Self::HotKey { queue: Queue { records, partition, offset }, among } => words![
+            Self::HotKey { queue: Queue { records, among, partition, offset } } => words![
                 "One hot key holds its partition up, since a key's records go one at a time.",
-                "{records} of {among} unfinished records have the key of offset {offset} in partition {partition}.",
+                "{records} of partition {partition}'s {among} unfinished records have the key of offset {offset}.",
                 "Give the producer a finer key, or put the call before the stateful step. More slots or instances do not help.",
             ],
             Self::Memory => words![
@@ -114,12 +114,12 @@ impl Finding {
                     Some(WhenOpen::Pause) => "wait",
                     _ => "are not sent to it",
                 },
-                "Check the provider, its address and the credentials: the log has the last error. Calls resume by themselves.",
+                "Check the provider, its address and the credentials: the log has the error that opened it. Calls resume by themselves.",
             ],
             Self::Failing { external, percent } => words![
                 "{} is failing." with name(external),
                 "{percent}% of attempts failed or timed out.",
-                "Check the provider. `{list} --class transient` shows the errors.",
+                "Check the provider. The log has the errors.",
             ],
             Self::Throttling { external, percent, slots } => words![
                 "{} is throttling the calls." with name(external),
@@ -162,18 +162,23 @@ impl Finding {
             ],
             Self::RestoreStuck { ms } => words![
                 "A restore stands still.",
-                "Kafka has given it nothing for {}." with time(ms),
+                "It has read nothing for {}." with time(ms),
                 "Check the brokers. kafka-transactions.sh find-hanging shows a transaction that hangs on a changelog.",
             ],
-            Self::NothingArrives => words![
-                "The input has records that Kafka does not deliver.",
-                "Nothing was read in 10 s.",
-                "Check the brokers, and whether a producer of the input has left a transaction open.",
+            Self::FlowSlow => words![
+                "Fetching from Kafka or committing to it is the limit.",
+                "Records have waited in Kafka for 10 s, and neither the calls, the CPU nor the memory hold them up.",
+                "Check the brokers, their quotas and the network to them. If they are well, add instances.",
+            ],
+            Self::Withheld { ms } => words![
+                "A producer of the input has left a transaction open.",
+                "The records behind it have been unreadable for {}." with time(ms),
+                "Check the input's producers. kafka-transactions.sh find-hanging shows one that will never end.",
             ],
             Self::NoCommits { partitions, ms } => words![
                 "Instances are in the group, and do not commit.",
                 "{partitions} partition(s) with lag had no commit in {}." with time(ms),
-                "Look at their owners' pages and logs. One that has just died is replaced when its session ends.",
+                "Look at their owners' pages: one may be in a long restore. One that has died is replaced when its session ends.",
             ],
             Self::Capped { external } => words![
                 "The spending cap for {} is reached." with name(external),

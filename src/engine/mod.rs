@@ -16,7 +16,7 @@ mod shares;
 mod standing;
 mod status;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,7 +37,7 @@ use crate::guard::Dispatcher;
 use crate::ids::{ExternalId, Offset, Source, TaskId};
 use crate::record::Feed;
 use crate::store::Storage;
-use crate::task::Task;
+use crate::task::{Backlog, Task};
 use crate::time::Now;
 use crate::topology::Plan;
 
@@ -62,6 +62,8 @@ pub(crate) struct Engine {
     held: queries::Held,
     /// One census runs at a time.
     is_counting: bool,
+    /// Of tasks that were dropped or restored again here. They stand in until the next census has ended.
+    last_backlogs: BTreeMap<TaskId, Backlog>,
     effects: VecDeque<Effect>,
 }
 
@@ -83,6 +85,7 @@ impl Engine {
             cycle: Cycle::new(plan.streams.len(), now.instant),
             held: queries::Held::default(),
             is_counting: false,
+            last_backlogs: BTreeMap::new(),
             effects: VecDeque::new(),
             plan,
         }
@@ -149,16 +152,19 @@ impl Engine {
         in_batch.min(self.budget.cache().saturating_sub(self.seats.sum(|task| task.cache().unsaved_bytes())))
     }
 
-    /// Where a task's input ends, as of the last fetch.
+    /// Where a task's input ends. The news may be older than the last.
     pub(crate) fn note_input_end(&mut self, task: TaskId, end: Offset) {
         if let Some(seat) = self.seats.0.get_mut(&task) {
-            seat.input_end = end;
+            seat.input_end = seat.input_end.max(end);
         }
     }
 
-    /// The timestamp of the first record that has been fetched and not read.
-    pub(crate) fn note_next_unread(&mut self, task: TaskId, timestamp: Option<i64>) {
-        self.seats.0.get_mut(&task).into_iter().for_each(|seat| seat.next_unread = timestamp);
+    /// With the timestamp of the first record that has been fetched and not read, and whether all that is committed is read.
+    pub(crate) fn note_unread(&mut self, task: TaskId, next: Option<i64>, is_at_the_end: bool, now: Instant) {
+        let Some(seat) = self.seats.0.get_mut(&task) else { return };
+        let held_at = seat.task().filter(|_| is_at_the_end && seat.unread() > 0).map(|it| it.position(Source::Input));
+        let since = |at| seat.withheld.filter(|(before, _)| *before == at).unwrap_or((at, now));
+        (seat.next_unread, seat.withheld) = (next, held_at.map(since));
     }
 
     /// Does all that is due.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::seats::{Phase, Seat};
 use super::{Effect, Engine};
 use crate::error::Error;
-use crate::ids::TaskId;
+use crate::ids::{Offset, TaskId};
 use crate::task::{Restored, Task};
 use crate::time::Now;
 
@@ -33,7 +33,7 @@ pub(super) struct Ownership {
     owes_release: bool,
     has_joined: bool,
     pub(super) is_ejected: bool,
-    is_stopping: bool,
+    pub(super) is_stopping: bool,
 }
 
 impl Ownership {
@@ -157,7 +157,8 @@ impl Engine {
         self.cycle.drop_held_batch();
         self.held = Default::default();
         for (&id, seat) in &mut self.seats.0 {
-            if let Phase::Active(_) = std::mem::replace(&mut seat.phase, Phase::Waiting) {
+            if let Phase::Active(task) = std::mem::replace(&mut seat.phase, Phase::Waiting) {
+                self.last_backlogs.insert(id, task.backlog().clone());
                 self.effects.push_back(Effect::StopFetching(id));
             }
             self.dispatchers.iter_mut().for_each(|dispatcher| dispatcher.forget(id));
@@ -200,7 +201,9 @@ impl Engine {
             let mut task = Task::new(self.plan.clone(), self.storage.clone(), restored, now.unix_ms)?;
             seat.stray_usages.drain(..).for_each(|(offset, usages)| task.handle_journalled(offset, &usages));
             fetches.extend(task.sources().map(|(source, from)| (id, source, from)));
-            seat.phase = Phase::Active(Box::new(task));
+            self.last_backlogs.remove(&id).into_iter().for_each(|backlog| task.assume(backlog));
+            (seat.phase, seat.input_end, seat.next_unread, seat.withheld) =
+                (Phase::Active(Box::new(task)), Offset(0), None, None);
         }
         for unfinished in self.seats.0.values_mut().filter(|seat| matches!(seat.phase, Phase::Restoring)) {
             unfinished.phase = Phase::Waiting;
@@ -230,8 +233,12 @@ impl Engine {
         let done =
             leaving.filter(|&(&id, seat)| seat.task().is_none_or(is_done) && !self.has_calls_or_answers_under_way(id));
         for id in done.map(|(&id, _)| id).collect::<Vec<_>>() {
-            if self.seats.0.remove(&id).is_some_and(|seat| seat.returns) {
-                self.seats.assign(id);
+            match self.seats.0.remove(&id).filter(|seat| seat.returns) {
+                Some(seat) => {
+                    self.last_backlogs.extend(seat.task().map(|task| (id, task.backlog().clone())));
+                    self.seats.assign(id);
+                }
+                None => drop(self.last_backlogs.remove(&id)),
             }
         }
         if self.ownership.owes_release && !self.seats.0.values().any(|seat| seat.is_leaving && !seat.returns) {

@@ -14,7 +14,7 @@ pub(crate) struct Query {
     /// `None` for all that this engine has.
     pub(crate) partition: Option<Partition>,
     pub(crate) selection: Selection,
-    /// It is dropped uncalled if a partition is being restored, or what was read is not committed after all.
+    /// It is dropped uncalled outside the group, if a partition is being restored, or what was read is not committed after all.
     pub(crate) reply: Reply,
 }
 
@@ -39,6 +39,9 @@ impl Held {
 impl Engine {
     pub(crate) fn handle_query(&mut self, query: Query, now: Now) -> Result<(), Error> {
         let Query { stream, store, partition, mut selection, reply } = query;
+        if !self.ownership.is_in_group() {
+            return Ok(());
+        }
         let is_meant = |id: &TaskId| id.stream == stream && partition.is_none_or(|it| it == id.partition);
         let mut has_changed = false;
         for (id, seat) in self.seats.0.iter_mut().filter(|(id, _)| is_meant(id)) {

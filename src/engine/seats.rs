@@ -1,6 +1,7 @@
 //! The partitions that this instance owns, and how far along each one is.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use crate::guard::Usage;
 use crate::ids::{Offset, Source, TaskId};
@@ -19,6 +20,8 @@ pub(super) struct Seat {
     pub(super) stray_usages: Vec<(Offset, Vec<(String, Usage)>)>,
     pub(super) input_end: Offset,
     pub(super) next_unread: Option<i64>,
+    /// Where, and since when, a producer's open transaction keeps the rest of the input from being read.
+    pub(super) withheld: Option<(Offset, Instant)>,
 }
 
 /// Waiting → Restoring → Active, and from any of them back to Waiting after a failure.
@@ -64,6 +67,7 @@ impl Seats {
             stray_usages: Vec::new(),
             input_end: Offset(0),
             next_unread: None,
+            withheld: None,
         };
         // One that was lost may still be here, waiting for its calls.
         self.0.entry(task).or_insert_with(vacant).is_leaving = false;

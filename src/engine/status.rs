@@ -48,6 +48,7 @@ impl Engine {
     fn task_status(&self, id: TaskId, seat: &Seat, outages: &Outages, now: Now) -> TaskStatus {
         let unfinished = |source| seat.task().map_or(0, |task| task.unfinished(source));
         let undecided = seat.task().map(|task| [task.oldest_uncommitted(), self.cycle.oldest_of(id), seat.next_unread]);
+        let backlog = seat.task().map(Task::backlog).or_else(|| self.last_backlogs.get(&id));
         TaskStatus {
             input: self.plan.name(self.plan.streams[id.stream].input).to_owned(),
             partition: id.partition,
@@ -59,7 +60,7 @@ impl Engine {
             lag: seat.lag(),
             unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),
             oldest_undecided: undecided.into_iter().flatten().flatten().min().map(|it| age(it, now.unix_ms)),
-            letters: seat.task().map(|task| task.backlog().status(outages, now.unix_ms)).unwrap_or_default(),
+            letters: backlog.map(|it| it.status(outages, now.unix_ms)).unwrap_or_default(),
         }
     }
 
@@ -71,6 +72,16 @@ impl Engine {
             committing_for: self.cycle.committing_for(now.instant),
             is_recovering: self.ownership.is_recovering(),
             is_in_group: self.ownership.is_in_group(),
+            is_stopping: self.ownership.is_stopping,
+            fetchable: self.seats.0.values().filter(|seat| seat.withheld.is_none()).map(Seat::unread).sum(),
+            withheld_for: self
+                .seats
+                .0
+                .values()
+                .filter_map(|seat| seat.withheld)
+                .map(|(_, since)| now.instant.saturating_duration_since(since))
+                .max()
+                .unwrap_or_default(),
             is_ejected: self.ownership.is_ejected,
             longest_queue: self.seats.tasks().filter_map(Task::longest_queue).max(),
             is_full: self.seats.tasks().any(|task| !task.has_room(Source::Input, share)),

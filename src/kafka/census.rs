@@ -8,7 +8,7 @@ use super::restorer::Remote;
 use super::{Inbox, Worker};
 use crate::engine::Event;
 use crate::error::Error;
-use crate::restore::{Cluster, Interrupted, Point, Span, Until};
+use crate::restore::{Cluster, Interrupted, Span, Until};
 use crate::task::Census;
 use crate::topology::Plan;
 
@@ -37,9 +37,8 @@ pub(super) fn start(
 
 fn read(cluster: &mut Remote, census: &mut Census) -> Result<(), Interrupted> {
     let places = census.places();
-    let extents = cluster.offsets_at(&places, Point::Start)?.into_iter().zip(cluster.offsets_at(&places, Point::End)?);
-    let mut spans: Vec<_> =
-        places.into_iter().zip(extents).map(|(place, (start, end))| Span::new(place, start..end)).collect();
+    let spans = places.iter().zip(cluster.extents(&places)?).map(|(&place, extent)| Span::new(place, extent));
+    let mut spans: Vec<_> = spans.collect();
     let mut reader = |span: &Span, record: crate::Record<'_>| census.add(span.place, record);
     spans.chunks_mut(AT_ONCE).try_for_each(|some| cluster.read(some, Until::AllAreRead, &mut reader))
 }

@@ -17,6 +17,7 @@ use super::tenure::Membership;
 use super::{Inbox, Worker, lock};
 use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
+use crate::hush::Hush;
 use crate::ids::Offset;
 use crate::record::{HeaderBuf, Outgoing};
 use crate::restore::Interrupted;
@@ -80,6 +81,7 @@ pub(super) struct Committer {
     max_batch_bytes: usize,
     line: Option<Line>,
     fences: VecDeque<Instant>,
+    renewals: Hush,
 }
 
 impl Committer {
@@ -90,7 +92,17 @@ impl Committer {
         inbox: Inbox,
         patience: Patience,
     ) -> Self {
-        Self { plan, clients, member, inbox, patience, max_batch_bytes: 0, line: None, fences: VecDeque::new() }
+        Self {
+            plan,
+            clients,
+            member,
+            inbox,
+            patience,
+            max_batch_bytes: 0,
+            line: None,
+            fences: VecDeque::new(),
+            renewals: Hush::default(),
+        }
     }
 
     pub(super) fn obey(&mut self, order: Order) {
@@ -116,7 +128,9 @@ impl Committer {
                 // librdkafka repeats EndTxn in silence, and the first copy, if only delayed, would end
                 // the next transaction (KAFKA-17754). A new epoch makes the broker refuse it.
                 if may_have_retried && goes_on {
-                    tracing::info!("a transaction was slow to end, so the producer is renewed");
+                    if self.renewals.allows(super::now().unix_ms) {
+                        tracing::info!("a transaction was slow to end, so the producer is renewed");
+                    }
                     self.renew();
                 }
             }

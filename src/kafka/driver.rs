@@ -10,6 +10,7 @@ use super::busy::Busy;
 use super::caller::Caller;
 use super::clients::Clients;
 use super::committer::{Committer, Order};
+use super::ends::Ends;
 use super::fetcher::Fetcher;
 use super::journal::JournalWriter;
 use super::leases::Leases;
@@ -23,6 +24,7 @@ use super::{Inbox, Mail, Worker, census, watcher};
 use crate::diagnosis::Finding;
 use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
+use crate::hush::Hush;
 use crate::ids::{Source, TaskId};
 use crate::restore::Interrupted;
 use crate::status::Status;
@@ -58,6 +60,7 @@ pub(super) struct Driver {
     member: Arc<Member>,
     membership: Membership,
     fetcher: Fetcher<(TaskId, Source)>,
+    ends: Ends,
     journal: Option<JournalWriter>,
     caller: Caller,
     committer: Worker<Order>,
@@ -88,9 +91,11 @@ impl Driver {
         let patience = Patience { cancel: quit.clone(), limit: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let (woken, restore_left) = (inbox.clone(), Arc::<AtomicU64>::default());
+        let fetcher = Fetcher::new(&plan, &clients.reader(), clients.logger(), move || woken.send(Mail::Fetched))?;
         Ok(Self {
             engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
-            fetcher: Fetcher::new(&plan, &clients.reader(), clients.logger(), move || woken.send(Mail::Fetched))?,
+            ends: Ends::start(plan.clone(), fetcher.consumer.clone(), inbox.clone(), quit.clone())?,
+            fetcher,
             journal: JournalWriter::connect(&plan, &clients, inbox)?,
             caller: Caller::new(runtime, inbox.clone()),
             committer: Worker::start("commit", move |order| committer.obey(order))?,
@@ -125,6 +130,7 @@ impl Driver {
 
     pub(super) fn run(mut self, mailbox: &Receiver<Mail>, publish: impl Fn(Status) -> Finding) -> Result<(), Error> {
         let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), now(), true);
+        let (mut mail, mut stalls) = (Vec::new(), Hush::default());
         while !self.engine.has_stopped() {
             let before = now();
             if next_chores <= before.instant {
@@ -136,7 +142,7 @@ impl Driver {
                 if self.deadline.is_some_and(|deadline| deadline <= before.instant) {
                     return self.give_up();
                 }
-                self.do_chores();
+                self.do_chores(before.instant);
                 let finding = publish(self.status(before));
                 // What the chores leave to do must not wait for mail.
                 is_busy = true;
@@ -151,11 +157,15 @@ impl Driver {
             let gap = now.instant - last.instant;
             self.worked += if first.is_some() { before.instant - last.instant } else { gap };
             if gap.max(slept) >= STALL {
-                tracing::warn!(gap = ?gap.max(slept), "processing stood still: the process was frozen, or a step blocked");
+                if stalls.allows(now.unix_ms) {
+                    tracing::warn!(gap = ?gap.max(slept), "processing stood still: the process was frozen, or a step blocked");
+                }
                 self.handle(Event::Stalled(gap), now);
             }
             // Before any timer, so that an answer that is here already does not time out.
-            first.into_iter().flatten().chain(mailbox.try_iter()).for_each(|mail| self.open(mail, now));
+            // Only what has come by now: the answer to a query brings the next one, which would leave no time for work.
+            mail.extend(first.into_iter().flatten().chain(mailbox.try_iter()));
+            mail.drain(..).for_each(|mail| self.open(mail, now));
             is_busy = self.work(now).unwrap_or_else(|error| {
                 self.fail(error);
                 true
@@ -170,7 +180,7 @@ impl Driver {
     /// Gives what made the instance stop, if that was an error.
     fn close(self, deadline: Instant) -> Option<Error> {
         self.restore.cancel();
-        super::discard((self.fetcher, self.journal, self.member));
+        super::discard((self.fetcher, self.ends, self.journal, self.member));
         // They hold the state directory, which must be free when this returns.
         self.restorer.finish(deadline + LAST_WRITE);
         self.saver.finish(deadline + LAST_WRITE);
@@ -187,15 +197,18 @@ impl Driver {
         }))
     }
 
-    fn do_chores(&mut self) {
+    fn do_chores(&mut self, now: Instant) {
         serve(&self.fetcher.consumer);
         self.return_leases();
+        let mut backed_up = Vec::new();
         for (&(task, source), reading) in &mut self.fetcher.readings {
             if source == Source::Input {
                 self.engine.note_input_end(task, reading.queue.end());
-                self.engine.note_next_unread(task, reading.queue.next_timestamp());
+                self.engine.note_unread(task, reading.queue.next_timestamp(), reading.queue.is_at_its_end(), now);
+                backed_up.extend(reading.queue.is_readable().then_some(task));
             }
         }
+        self.ends.ask_if_due(backed_up, now);
         if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() || self.counter.has_died() {
             self.fail(super::panicked());
         }
@@ -226,6 +239,10 @@ impl Driver {
                 self.handle(event, now);
             }
             Mail::Query(query) => self.engine.handle_query(*query, now).unwrap_or_else(|error| self.fail(error)),
+            Mail::Ends(ends) => {
+                self.ends.note_answered(now.instant);
+                ends.into_iter().for_each(|(task, end)| self.engine.note_input_end(task, end));
+            }
             Mail::Failed(error) => self.fail(error),
             Mail::Stop if self.deadline.is_some() => {}
             Mail::Stop => {

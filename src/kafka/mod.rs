@@ -11,6 +11,7 @@ mod clients;
 mod committer;
 mod directory;
 mod driver;
+mod ends;
 mod fetcher;
 mod inquiry;
 mod instance;
@@ -72,6 +73,7 @@ enum Mail {
     Fetched,
     /// With the membership that holds from now on.
     Rebalanced(tenure::Membership, Event),
+    Ends(ends::Found),
     Query(Box<Query>),
     Stop,
     Failed(Error),

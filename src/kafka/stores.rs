@@ -33,6 +33,8 @@ pub(super) struct Reach {
     pub(super) facts: Facts,
     pub(super) inboxes: Vec<Inbox>,
     pub(super) directory: Directory,
+    /// By stream: its stored keys have shown the default partitioner to be right.
+    pub(super) proofs: Vec<Arc<AtomicBool>>,
 }
 
 /// Why a [`Store`] gave no answer, named after what to do.
@@ -108,7 +110,7 @@ impl<S: DeserializeOwned> Store<S> {
         // bincode would read many a wrong type without complaint.
         let wanted = std::any::type_name::<S>();
         crate::error::require(state == wanted, || format!("the store {name:?} holds {state}, not {wanted}"))?;
-        let (name, is_partitioner_proven) = (StoreName::new(Kind::State, own), Arc::default());
+        let (name, is_partitioner_proven) = (StoreName::new(Kind::State, own), reach.proofs[stream].clone());
         Ok(Self { reach, stream, name, partitioner: Partition::of_key, is_partitioner_proven, state: PhantomData })
     }
 
@@ -189,8 +191,8 @@ impl<S: DeserializeOwned> Store<S> {
         let place = (self.reach.plan.streams[self.stream].input, partition);
         let attempt = || async {
             let Some(found) = self.ask(Some(partition), &selection).await else { return Ok(None) };
-            if found.entries.is_empty() {
-                self.require_the_right_partitioner().await?;
+            if found.entries.is_empty() && self.check_the_partitioner().await?.is_none() {
+                return Ok(None);
             }
             if !found.partitions.is_empty() {
                 return Ok(Some(Ok(found)));
@@ -204,12 +206,12 @@ impl<S: DeserializeOwned> Store<S> {
         patiently(attempt).await
     }
 
-    /// Or a key that is in another partition would pass for one with no state.
-    async fn require_the_right_partitioner(&self) -> Result<(), QueryError> {
+    /// Or a key that is in another partition would pass for one with no state. `None` if it cannot be told now.
+    async fn check_the_partitioner(&self) -> Result<Option<()>, QueryError> {
         if self.is_partitioner_proven.load(Relaxed) {
-            return Ok(());
+            return Ok(Some(()));
         }
-        let Some(some) = self.ask(None, &Selection::new(Vec::new(), None, WITNESSES)).await else { return Ok(()) };
+        let Some(some) = self.ask(None, &Selection::new(Vec::new(), None, WITNESSES)).await else { return Ok(None) };
         if some.entries.iter().any(|(key, (partition, _))| self.partition_of(key) != *partition) {
             return Err(QueryError::Invalid(
                 "the stored keys are not where the partitioner puts them. Give the store the producers' own with \
@@ -218,7 +220,7 @@ impl<S: DeserializeOwned> Store<S> {
             ));
         }
         self.is_partitioner_proven.store(some.next().is_some(), Relaxed);
-        Ok(())
+        Ok(Some(()))
     }
 
     /// `None` if an engine cannot answer now.

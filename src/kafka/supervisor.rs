@@ -126,7 +126,8 @@ impl Supervisor {
         threads.janitor = Some((super::spawn("janitor", move || janitor.run(&news))?, weak));
         let directory = Directory::new(plan.clone(), Arc::new(clients.clone()), &facts);
         Listener { plan: plan.clone(), clients, inboxes: threads.inboxes.clone(), erased, quit }.start()?;
-        Ok(Arc::new(Reach { plan: plan.clone(), facts, inboxes: threads.inboxes.clone(), directory }))
+        let proofs = plan.streams.iter().map(|_| Arc::default()).collect();
+        Ok(Arc::new(Reach { plan: plan.clone(), facts, inboxes: threads.inboxes.clone(), directory, proofs }))
     }
 
     fn supervise(&self, threads: &Threads, reach: Option<&Reach>, mut result: Result<(), Error>) -> Result<(), Error> {

@@ -132,24 +132,26 @@ impl History {
             let shares = self.within(PERSISTENCE, now.instant).map(|it| it.vitals.busy_percent[work]);
             shares.clone().sum::<u32>() / shares.count().max(1) as u32
         };
-        let externals = status.externals.iter().zip(present.calls_since(start)).enumerate();
-        let externals = externals.map(|(index, (external, calls))| CallSymptoms {
+        let externals = status.externals.iter().zip(present.calls_since(start).zip(present.calls_since(recent)));
+        let externals = externals.enumerate().map(|(index, (external, (calls, latest)))| CallSymptoms {
             breaker: external.breaker,
             is_capped: external.is_capped,
             slots: external.slots,
             usual_latency: self.usual.get(index).and_then(|usual| usual.get()),
             calls,
+            held_shares: latest.held.map(|time| time.div_duration_f64(age(recent).max(PERSISTENCE))),
         });
         let commits = vitals.commits - start.vitals.commits;
         Symptoms {
-            window: age(start),
             is_paused: status.paused,
             lag: status.lag,
             is_behind: lasted(&|it| it.lag > 0) >= PERSISTENCE && status.lag > finished.finished() - finished.redriven,
-            finished: lately.finished(),
+            unexplained_for: lasted(&|it| {
+                it.vitals.fetchable > 0 && matches!(it.condition, Condition::Healthy | Condition::Kafka)
+            }),
+            withheld_for: vitals.withheld_for,
             letters_waiting: status.letters.waiting,
             set_aside: lately.transient_letters + lately.fallbacks,
-            unfinished: status.unfinished,
             longest_queue: vitals.longest_queue,
             is_full: vitals.is_full,
             busy_percent: [0, 1].map(busy),
@@ -160,6 +162,7 @@ impl History {
             recoveries: status.recoveries - long_ago.recoveries,
             is_recovering: vitals.is_recovering,
             was_kafkas_fault: self.samples.back().is_some_and(|it| it.condition == Condition::Kafka),
+            is_stopping: vitals.is_stopping,
             is_ejected: vitals.is_ejected,
             outside_for: (!vitals.is_in_group).then(|| lasted(&|it| !it.vitals.is_in_group)),
             restoring: status.restoring(),

@@ -23,7 +23,7 @@ pub struct Status {
     pub paused: bool,
     /// How many partitions it owns.
     pub partitions: usize,
-    /// Input records that are unread or unfinished, as of the last fetch.
+    /// Input records that are unread or unfinished, about a second ago.
     pub lag: u64,
     /// Records in memory that wait for an answer, their key's turn or their redrive.
     pub unfinished: usize,
@@ -50,7 +50,7 @@ pub struct TaskStatus {
     pub input: String,
     /// Of that topic.
     pub partition: Partition,
-    /// The figures below are zero while it restores.
+    /// Its lag is not known while it restores, and is given as zero.
     pub state: TaskState,
     /// As in [`Status`], for this partition.
     pub lag: u64,

@@ -21,6 +21,11 @@ pub(crate) struct Vitals {
     pub(crate) is_in_group: bool,
     /// The group has gone on without it, and it is not back.
     pub(crate) is_ejected: bool,
+    pub(crate) is_stopping: bool,
+    /// Unread records now, but for those behind a producer's open transaction.
+    pub(crate) fetchable: u64,
+    /// The longest that such a transaction has kept a partition waiting.
+    pub(crate) withheld_for: Duration,
     /// Permanent letters that are their record's fault, and the cause of the last.
     pub(crate) rejected: (u64, Option<Cause>),
     /// Of the keys whose records wait for each other now.
@@ -48,6 +53,9 @@ impl Vitals {
             is_recovering: self.is_recovering || other.is_recovering,
             is_in_group: self.is_in_group && other.is_in_group,
             is_ejected: self.is_ejected || other.is_ejected,
+            is_stopping: self.is_stopping || other.is_stopping,
+            fetchable: self.fetchable + other.fetchable,
+            withheld_for: self.withheld_for.max(other.withheld_for),
             rejected: (self.rejected.0 + other.rejected.0, self.rejected.1.or(other.rejected.1)),
             longest_queue: self.longest_queue.max(other.longest_queue),
             is_full: self.is_full || other.is_full,
@@ -71,6 +79,10 @@ pub(crate) enum Holdup {
     Congestion,
     /// The journal's acknowledgements, or a commit that shows that this instance is still in the group.
     Kafka,
+}
+
+impl Holdup {
+    pub(crate) const ALL: [Self; 5] = [Self::Slots, Self::RateLimit, Self::Throttling, Self::Congestion, Self::Kafka];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

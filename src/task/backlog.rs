@@ -71,9 +71,14 @@ impl Heap {
         other.counts.iter().for_each(|(&span, &count)| self.add(span, count));
     }
 
+    /// The newest first. Where the broker sets timestamps, a letter is taken out at a later time than it was put in.
     fn spans(&self) -> impl Iterator<Item = (RangeInclusive<i64>, u64)> {
-        let span = |start: i64| start..=start.saturating_add((1 << self.width) - 1);
-        self.counts.iter().filter_map(move |(&start, &count)| Some((span(start), count.try_into().ok()?)))
+        let (mut owed, mut left) = (0, self.counts.values().sum::<i64>());
+        self.counts.iter().rev().filter_map(move |(&start, &count)| {
+            let open = (count - owed).min(left).max(0);
+            (owed, left) = ((owed - count).max(0), left - open);
+            (open > 0).then(|| (start..=start.saturating_add((1 << self.width) - 1), open.unsigned_abs()))
+        })
     }
 }
 
@@ -117,7 +122,7 @@ impl Backlog {
 
     /// `outages` are those of every partition, since a quiet one may have seen no sign of its own.
     pub(crate) fn status(&self, outages: &Outages, unix_ms: i64) -> LetterStatus {
-        let oldest = |heap: &Heap| heap.spans().next().map(|(span, _)| age(*span.start(), unix_ms));
+        let oldest = |heap: &Heap| heap.spans().last().map(|(span, _)| age(*span.start(), unix_ms));
         let is_in_an_outage = |span: &RangeInclusive<i64>| outages.0.iter().any(|outage| overlap(outage, span));
         LetterStatus {
             waiting: self.waiting.spans().map(|(_, count)| count).sum(),
@@ -142,4 +147,17 @@ fn counts_stay_exact_in_bounded_memory_and_only_letters_near_an_outage_belong_to
     assert_eq!((status.waiting, status.parked, status.oldest_parked), (50_000, 0, None));
     assert!((10_600..10_600 + span / 100).contains(&status.from_outage), "{status:?}");
     assert!((5_000_000..5_000_000 + u128::from(span)).contains(&status.oldest_waiting.unwrap().as_millis()));
+}
+
+#[test]
+fn letters_leave_the_count_although_the_broker_gave_them_other_times() {
+    for skew in [-7i64, 7] {
+        let mut backlog = Backlog::default();
+        [100, 200, 300].into_iter().for_each(|written| backlog.note_written(Cause::Timeout, true, written));
+        let mut left_after = |written| {
+            backlog.note_redriven(written + skew);
+            backlog.status(&Outages::default(), 400).waiting
+        };
+        assert_eq!([100, 200, 300].map(&mut left_after), [2, 1, 0]);
+    }
 }

@@ -18,11 +18,18 @@ pub(super) struct Count {
     /// What has been committed since the census that is under way began.
     changes: Option<Backlog>,
     due: i64,
+    /// When the task began.
+    had_letters: bool,
 }
 
 impl Count {
     pub(super) fn new(has_letters: bool, unix_ms: i64) -> Self {
-        Self { backlog: Backlog::default(), changes: None, due: unix_ms + if has_letters { 0 } else { INTERVAL_MS } }
+        Self {
+            backlog: Backlog::default(),
+            changes: None,
+            had_letters: has_letters,
+            due: unix_ms + if has_letters { 0 } else { INTERVAL_MS },
+        }
     }
 
     pub(super) fn handle_committed(&mut self, change: &Backlog) {
@@ -74,6 +81,13 @@ impl Task {
         let letters = Letters::new(&self.plan, &self.filling.facts, self.id.stream, accounts, erasures, unix_ms);
         let (task, written_by) = (self.id, self.filling.sealed_at);
         census.0.insert(place, Sheet { task, letters, written_by, found: Backlog::default() });
+    }
+
+    /// Until its first census, if it is to have one at once.
+    pub(crate) fn assume(&mut self, backlog: Backlog) {
+        if self.count.had_letters {
+            self.count.backlog = backlog;
+        }
     }
 
     /// A task that began after the census did ignores it.

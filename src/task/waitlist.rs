@@ -41,6 +41,8 @@ impl Unfinished {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Queue {
     pub(crate) records: usize,
+    /// The partition's unfinished input records.
+    pub(crate) among: usize,
     pub(crate) partition: Partition,
     pub(crate) offset: Offset,
 }
@@ -125,7 +127,7 @@ impl Waitlist {
         let queue = |first: &Unfinished| {
             let all = std::iter::successors(Some(first), |it| it.next_of_key.map(|next| &self.records[next.0]));
             let (records, first) = (all.count(), first.record.view());
-            Queue { records, partition: first.partition, offset: first.offset }
+            Queue { records, among: self.load(Source::Input).records, partition: first.partition, offset: first.offset }
         };
         self.records.iter().filter(|(_, it)| it.has_turn && it.next_of_key.is_some()).map(|(_, it)| queue(it)).max()
     }

@@ -62,6 +62,14 @@ fn an_instance_that_may_have_been_replaced_commits_before_it_answers() {
     assert!(asked.try_recv().unwrap().entries.is_empty());
 }
 
+#[test]
+fn an_instance_outside_the_group_gives_no_answer_and_not_an_empty_one() {
+    let mut job = job();
+    let (now, process) = (job.world.now(), job.world.processes.values_mut().next().unwrap());
+    process.engine.handle(crate::engine::Event::Lost, now).and_then(|()| process.engine.advance(now)).unwrap();
+    assert_eq!(ask(&mut job, Selection::new(Vec::new(), None, 9)).try_recv().err(), Some(TryRecvError::Disconnected));
+}
+
 fn key() -> impl Strategy<Value = Vec<u8>> {
     let short = prop::collection::vec(prop::sample::select(vec![0, 1, 255]), 0..4);
     (short, prop::sample::select(vec![0, 0, 0, 252, 300])).prop_map(|(key, more)| [key, vec![1; more]].concat())

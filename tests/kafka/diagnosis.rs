@@ -97,6 +97,8 @@ fn lag_is_blamed_on_the_slots_and_then_on_a_provider_that_slows_down_or_throttle
     await_both(&fleet, pages, "provider", "is throttling");
     fleet.provider.set_down(true);
     await_both(&fleet, pages, "provider", "is down");
+    // No dead letter says why.
+    fleet.await_log(0, "503 Service Unavailable");
 }
 
 #[test]
@@ -107,6 +109,9 @@ fn lag_is_blamed_on_the_rate_limit_and_then_on_a_pause() {
     await_both(&fleet, pages, "capacity", "rate limit");
     fleet.ask("pause");
     await_both(&fleet, pages, "paused", "An operator");
+    // Nothing is fetched now.
+    fleet.send(10_000);
+    wait_for("the lag to grow", || await_status(pages, "paused", "")["lag"].as_u64() > Some(15_000));
 }
 
 #[test]
@@ -144,6 +149,36 @@ fn the_command_blames_an_owner_that_is_in_the_group_and_does_not_commit() {
     fleet.instances[0].signal(Signal::STOP).unwrap();
     fleet.send(100);
     await_command(&fleet, "kafka", "do not commit");
+}
+
+#[test]
+fn the_command_never_blames_a_healthy_group_for_a_record_that_came_while_it_looked() {
+    let (mut fleet, pages) = watched(&[]);
+    fleet.provider.behave(taking(0));
+    fleet.begin_work(10);
+    await_status(pages, "healthy", "no lag");
+    for round in 0..20 {
+        let command = fleet.command("status --json").stdout(std::process::Stdio::piped()).spawn().unwrap();
+        std::thread::sleep(Duration::from_millis(15 * round));
+        fleet.send(1);
+        let report = String::from_utf8(command.wait_with_output().unwrap().stdout).unwrap();
+        assert!(report.contains("diagnosis") && !report.contains("do not commit"), "{report}");
+    }
+}
+
+#[test]
+fn records_behind_a_producers_open_transaction_are_lag_and_at_first_nobodys_fault() {
+    let app = App::new(1);
+    let (instance, producer) = (app.start(app.counting()), Rival::new(&format!("{}-upstream", app.id)));
+    app.send([("a", "")]);
+    app.read(&app.output, 1);
+    producer.write(&app.input, b"a", b"");
+    wait_for("the lag", || instance.status().lag == 1);
+    std::thread::sleep(Duration::from_secs(12));
+    assert!(!instance.diagnosis().sentence.contains("Fetching"), "{:?}", instance.diagnosis());
+    producer.commit();
+    wait_for("no lag", || instance.status().lag == 0);
+    stop(instance);
 }
 
 #[track_caller]

@@ -90,6 +90,24 @@ fn a_count_is_not_given_while_its_commit_is_held_up() {
 }
 
 #[test]
+fn readers_that_never_pause_leave_time_for_the_work() {
+    let app = App::new(1);
+    let keys: Vec<_> = (0..20_000).map(|number| number.to_string()).collect();
+    app.send(keys.iter().map(|key| (&**key, "")));
+    let instance = app.start(app.counting());
+    app.read(&app.output, keys.len());
+    let read_for_ever = |store: Store<u64>| {
+        RUNTIME.spawn(async move { while !matches!(store.range("".., 1).await, Err(QueryError::Invalid(_))) {} })
+    };
+    let readers = [(); 8].map(|()| read_for_ever(counts(&instance)));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    app.send([("late", "")]);
+    app.read(&app.output, keys.len() + 1);
+    readers.iter().for_each(tokio::task::JoinHandle::abort);
+    stop(instance);
+}
+
+#[test]
 fn a_wrong_name_type_limit_or_partitioner_is_refused_and_never_taken_for_an_absent_key() {
     let app = App::new(4);
     (0..40).for_each(|number| app.send_to(0, &format!("k{number}"), ""));

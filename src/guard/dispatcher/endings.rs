@@ -187,6 +187,9 @@ impl Dispatcher {
 
     fn handle_setback(&mut self, subject: &Arc<Subject>, stake: Stake, setback: Setback, flight: &Flight, now: Now) {
         self.metrics.failed(setback.failure.cause);
+        if setback.failure.cause.is_transient() && self.failures.allows(now.unix_ms) {
+            tracing::warn!(cause = setback.failure.cause.name(), error = ?setback.failure.message, "a call failed");
+        }
         if setback.may_be_billed && flight.ticket.purpose == Purpose::Call {
             let sent = now.unix_ms - millis(now.instant.saturating_duration_since(flight.began));
             let doubt = Doubt::after(self.asks.get(subject).and_then(Ask::doubt), sent);

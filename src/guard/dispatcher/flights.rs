@@ -155,7 +155,11 @@ impl Dispatcher {
             self.outages.note(now.unix_ms);
         }
         match (was_closed, self.health.is_closed(Lane::Fresh)) {
-            (true, false) => tracing::warn!(external, "the breaker opened: calls keep failing"),
+            (true, false) => {
+                tracing::warn!(external, "the breaker opened: calls keep failing");
+                // So that the next line says how.
+                self.failures = Default::default();
+            }
             (false, true) => tracing::info!(external, "the breaker closed: the provider is back"),
             _ => {}
         }

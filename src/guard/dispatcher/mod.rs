@@ -23,6 +23,7 @@ use super::policy::{Guard, InDoubt, WhenOpen};
 use super::retry::Retrier;
 use super::service::Service;
 use super::window::Window;
+use crate::hush::Hush;
 use crate::ids::{ExternalId, TaskId};
 use crate::status::Holdup;
 use crate::task::{Cause, Failure, Outages, Slot};
@@ -65,6 +66,8 @@ pub(crate) struct Dispatcher {
     /// What keeps fresh calls from starting, and since when that has not been counted.
     holdup: Option<(Holdup, Instant)>,
     outages: Outages,
+    /// For the log.
+    failures: Hush,
 }
 
 impl Dispatcher {
@@ -95,6 +98,7 @@ impl Dispatcher {
             metrics: CallMetrics::new(&service.name),
             holdup: None,
             outages: Outages::default(),
+            failures: Hush::default(),
             service,
         }
     }

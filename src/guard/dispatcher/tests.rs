@@ -98,6 +98,17 @@ fn a_late_answer_is_the_one_outcome_wherever_the_retry_has_got_to() {
 }
 
 #[test]
+fn a_retry_after_of_any_length_ends_the_attempts_and_overflows_nothing() {
+    for error in [CallError::RetryAfter("503".into(), Duration::MAX), CallError::Throttled(Some(Duration::MAX))] {
+        let (mut dispatcher, _, now) = timed_out();
+        serve(&mut dispatcher, true, now + BACKOFF);
+        let ticket = actions(&mut dispatcher).1.unwrap();
+        respond(&mut dispatcher, &ticket, Err(error), now + BACKOFF);
+        assert_eq!(actions(&mut dispatcher).0, ["failed"]);
+    }
+}
+
+#[test]
 fn a_late_error_does_not_pass_for_the_retrys() {
     let (mut dispatcher, ticket, now) = timed_out();
     serve(&mut dispatcher, true, now + BACKOFF);

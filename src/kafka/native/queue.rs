@@ -27,6 +27,7 @@ pub(in crate::kafka) struct Queue {
     messages: Vec<*mut sys::rd_kafka_message_t>,
     next: usize,
     may_have_more: bool,
+    is_at_its_end: bool,
     headers: HeaderBuf,
     fault: Option<RDKafkaErrorCode>,
     bell: Arc<Bell>,
@@ -84,6 +85,7 @@ impl Queue {
             messages,
             next: 0,
             may_have_more: true,
+            is_at_its_end: false,
             headers,
             fault: None,
             bell,
@@ -125,6 +127,11 @@ impl Queue {
         let native = self.peek()?;
         // SAFETY: the message lives until `release`. One that reports an error has no timestamp.
         Some(unsafe { sys::rd_kafka_message_timestamp(native, ptr::null_mut()) }).filter(|&it| it >= 0)
+    }
+
+    /// All that is committed has been read. Any record beyond is behind an open transaction.
+    pub(in crate::kafka) fn is_at_its_end(&self) -> bool {
+        self.is_at_its_end && !self.is_readable()
     }
 
     fn peek(&mut self) -> Option<*mut sys::rd_kafka_message_t> {
@@ -185,6 +192,7 @@ impl Feed for Queue {
         // SAFETY: the message lives until `release`, which needs this borrow of `self` to have ended.
         let message = unsafe { &*native };
         self.next += 1;
+        self.is_at_its_end = message.err == Status::RD_KAFKA_RESP_ERR__PARTITION_EOF;
         match message.err {
             Status::RD_KAFKA_RESP_ERR_NO_ERROR => self.read_headers(native),
             Status::RD_KAFKA_RESP_ERR__PARTITION_EOF => return Some(Fetched::End(Offset(message.offset))),

@@ -1,0 +1,54 @@
+//! Asks where partitions end while they are not being fetched. A fetch tells that too, but librdkafka makes none for a
+//! queue that is full, so during a pause or an outage the lag would seem to stand still.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::BaseConsumer;
+
+use super::inquiry::{Inquiry, View};
+use super::logger::Logger;
+use super::patience::{Cancel, Patience};
+use super::{Inbox, Mail, Worker};
+use crate::error::Error;
+use crate::ids::{Offset, TaskId};
+use crate::topology::Plan;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) type Found = Vec<(TaskId, Offset)>;
+
+pub(super) struct Ends {
+    asker: Worker<Vec<TaskId>>,
+    /// `None` while a question is out.
+    next_question: Option<Instant>,
+}
+
+impl Ends {
+    pub(super) fn start(
+        plan: Arc<Plan>,
+        fetcher: Arc<BaseConsumer<Logger>>,
+        inbox: Inbox,
+        quit: Cancel,
+    ) -> Result<Self, Error> {
+        let patience = Patience { cancel: quit, limit: Some(Duration::ZERO) };
+        let inquiry = Inquiry { plan, patience, consumers: [fetcher.clone(), fetcher] };
+        let asker = Worker::start("ends", move |tasks: Vec<TaskId>| {
+            let places: Vec<_> = tasks.iter().map(|it| (inquiry.plan.streams[it.stream].input, it.partition)).collect();
+            // A broker that is gone has other signs.
+            let ends = inquiry.ends(View::Stable, &places, rdkafka::Offset::End).unwrap_or_default();
+            inbox.send(Mail::Ends(tasks.into_iter().zip(ends).collect()));
+        })?;
+        Ok(Self { asker, next_question: Some(Instant::now()) })
+    }
+
+    pub(super) fn ask_if_due(&mut self, tasks: Vec<TaskId>, now: Instant) {
+        if self.next_question.take_if(|due| *due <= now && !tasks.is_empty()).is_some() {
+            self.asker.order(tasks);
+        }
+    }
+
+    pub(super) fn note_answered(&mut self, now: Instant) {
+        self.next_question = Some(now + INTERVAL);
+    }
+}
