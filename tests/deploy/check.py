@@ -48,7 +48,8 @@ def dashboard(scratch):
     require(rules, "the dashboard has no query")
     path = scratch / "dashboard.yml"
     path.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
-    require(subprocess.run(["promtool", "check", "rules", path]).returncode == 0, "a query of the dashboard is invalid")
+    parsed = subprocess.run(["promtool", "check", "rules", path], check=False)
+    require(parsed.returncode == 0, "a query of the dashboard is invalid")
     for path in Path("deploy/grafana/provisioning").rglob("*.yml"):
         require(load(path)["apiVersion"] == 1, f"{path} is not a provisioning file")
 
@@ -104,7 +105,8 @@ def settings(antifraude, scratch):
     for place, variables in [("docker-compose.yml", in_compose), (KUBERNETES, pod_settings(scratch))]:
         for name in variables:
             require(name.startswith("ANTIFRAUDE_"), f"antifraude would not read {name} in {place}")
-        plan = subprocess.run([antifraude, "plan", "--partitions", "3"], env=image | variables, stdout=subprocess.DEVNULL)
+        command = [antifraude, "plan", "--partitions", "3"]
+        plan = subprocess.run(command, env=image | variables, stdout=subprocess.DEVNULL, check=False)
         require(plan.returncode == 0, f"antifraude refuses the settings of {place}")
 
 
