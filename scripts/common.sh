@@ -64,7 +64,7 @@ install_what_is_missing() {
 # Everything native is built in the release profile only, since each profile compiles RocksDB anew.
 build() {
   compgen -G "$target/release/deps/librocksdb-*.rlib" >/dev/null ||
-    echo "The first build compiles RocksDB and librdkafka: about 15 minutes on 2 cores. Later ones take seconds."
+    echo "The first build compiles RocksDB and librdkafka: about 20 minutes on 2 cores. Later ones take seconds."
   cargo build --locked --release "$@"
 }
 

@@ -16,7 +16,7 @@ pub struct Guard {
     /// Calls at once, shared evenly among the instance's threads. Default: 64.
     pub max_in_flight: usize,
     /// Whether fewer are made at once while the provider answers 429, or slows down under the load. Calls then begin
-    /// at 16 at once, and double with each round of answers. Default: true.
+    /// at 16 at once, and at most double with each round of answers. Default: true.
     pub adapts: bool,
     /// Requests a second, retries and look-ups included. Each instance takes the share of its partitions. Default: no limit.
     pub calls_per_second: Option<f64>,
