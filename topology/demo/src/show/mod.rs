@@ -12,7 +12,7 @@ use serde_json::Value;
 use umavez_demo::audit::{Evidence, audit, event_id};
 use umavez_demo::kafka::{Cluster, Group, Reader, Sender};
 use umavez_demo::process::{Service, free_address, get, topics_of};
-use umavez_demo::provider::{Behaviour, Provider};
+use umavez_demo::provider::{Behaviour, PRICE, Provider};
 use umavez_demo::purchases::{Generator, Mix};
 use view::{Sample, View};
 
@@ -39,6 +39,7 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
     let mut service = Service::antifraude(&program, &cluster.brokers, id, &provider.url(), dir.path());
     service.set("ANTIFRAUDE_LISTEN", pages.to_string()).set("ANTIFRAUDE_MAX_IN_FLIGHT", CALLS_AT_ONCE.to_string());
     service.set("ANTIFRAUDE_BREAKER_REST", REST).set("ANTIFRAUDE_REDRIVE_DELAY", REST);
+    service.set("ANTIFRAUDE_PRICE", (PRICE as f64 / 100.0).to_string());
 
     println!("{RATE} purchases a second, some sent twice and a few malformed.");
     println!("The breaker's rest and the redrive's delay are shortened to {REST}.");
