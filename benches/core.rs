@@ -17,7 +17,7 @@ struct Purchase {
 }
 
 fn counting() -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream("in", Ignored)
         .stateful("counts", |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1))
@@ -26,7 +26,7 @@ fn counting() -> Topology {
 }
 
 fn scoring() -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let guard = Guard { max_in_flight: 256, ..Guard::default() };
     let risk = topology.external("risk", guard, |_: Purchase, _: CallContext| async { Ok(0.0) });
     let purchases = topology.stream("in", Json::<Purchase>::new()).dedup_by(|purchase| purchase.id.clone());

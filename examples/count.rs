@@ -10,7 +10,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let setting = |name| var(name).map_err(|_| format!("set {name}"));
 
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream(setting("COUNT_INPUT_TOPIC")?, Ignored)
         .stateful("counts", |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1))

@@ -22,7 +22,7 @@ fn setting(name: &str) -> Result<String, umavez::Error> {
 }
 
 fn application() -> Result<(Topology, Config), umavez::Error> {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream(setting("INPUT_TOPIC")?, Ignored)
         .stateful("counts", |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1))

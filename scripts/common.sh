@@ -79,3 +79,17 @@ start_kafka() {
   echo "Starting Apache Kafka on 127.0.0.1:$KAFKA_PORT."
   brokers=$(scripts/kafka start)
 }
+
+# Compiles a Java program against Kafka Streams, with warnings denied, and sets $classpath to run it with.
+compile_for_streams() {
+  local jars
+  jars=$cache/streams-jars-$(cksum <scripts/streams.pom.xml | cut -d" " -f1)
+  if [ ! -d "$jars" ]; then
+    echo "Fetching Kafka Streams from Maven Central (about 100 MB, once)." >&2
+    mvn -q -B -f scripts/streams.pom.xml org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies \
+      -DincludeScope=runtime -DoutputDirectory="$jars.part" >&2
+    mv "$jars.part" "$jars"
+  fi
+  classpath="$target/java:$jars/*"
+  javac -Xlint:all,-path,-classfile -Werror -cp "$jars/*" -d "$target/java" "$@"
+}

@@ -35,6 +35,8 @@ pub struct Config {
     /// Lets a replay by Kafka's reset tool run on top of the present state of the topology's own stores.
     /// Otherwise such a replay stops the instance, because it would count the same records again.
     pub keep_state_on_replay: bool,
+    /// How records move the stream time, which closes windows and fires timers.
+    pub event_time: EventTime,
     /// Bytes for unfinished records, batches, caches and RocksDB. Default: 128 MiB.
     pub memory: usize,
     /// How many threads run steps. Each is a member of the group, and gets an even share of `memory`
@@ -70,6 +72,7 @@ impl Config {
             start_from: None,
             redrive: Redrive::default(),
             keep_state_on_replay: false,
+            event_time: EventTime::default(),
             memory: 128 << 20,
             threads: 1,
             group_protocol: GroupProtocol::Classic,
@@ -94,6 +97,7 @@ impl Config {
             "the address must be at most 255 bytes".into()
         })?;
         let longest = self.connect_timeout.max(self.shutdown_timeout).max(self.redrive.delay);
+        let longest = longest.max(self.event_time.idle_after.unwrap_or_default());
         require(longest <= LONGEST, || "timeouts and the redrive delay must be under 100 years".into())?;
         require(self.redrive.limit > 0, || {
             "the redrive limit must be at least 1; to have no redrives, turn them off".into()
@@ -143,6 +147,23 @@ impl Default for Redrive {
 impl Redrive {
     pub(crate) fn wait_after(&self, redrives: u32) -> Duration {
         self.delay.saturating_mul(4u32.saturating_pow(redrives)).min(LONGEST)
+    }
+}
+
+/// How records move a partition's stream time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventTime {
+    /// A timestamp further than this ahead of the stream time moves it only if the next record's is too. One this far
+    /// ahead of the wall clock never does. Default: 10 minutes.
+    pub longest_leap: Duration,
+    /// Once a partition has had no record for this long, its stream time runs on with the wall clock, so that its windows
+    /// close. Records that a stalled producer sends afterwards may then be late. Default: never.
+    pub idle_after: Option<Duration>,
+}
+
+impl Default for EventTime {
+    fn default() -> Self {
+        Self { longest_leap: Duration::from_secs(600), idle_after: None }
     }
 }
 

@@ -74,4 +74,21 @@ pub(crate) struct TaskId {
 pub(crate) enum Source {
     Input,
     DeadLetters,
+    /// A later inlet of the stream, by its index.
+    Joined(u8),
+}
+
+impl Source {
+    pub(crate) fn of_inlet(index: usize) -> Self {
+        if index == 0 { Self::Input } else { Self::Joined(index as u8) }
+    }
+
+    pub(crate) fn inlet(self) -> usize {
+        if let Self::Joined(index) = self { index.into() } else { 0 }
+    }
+
+    /// The input, the dead letters, and then the later inlets.
+    pub(crate) fn index(self) -> usize {
+        if self == Self::Input { 0 } else { 1 + self.inlet() }
+    }
 }

@@ -14,7 +14,7 @@
 //!     Err(CallError::transient("a real one would send the order to a provider"))
 //! }
 //!
-//! let mut topology = Topology::new();
+//! let topology = Topology::new();
 //! let risk = topology.external("risk-score", Guard::default(), fetch_score);
 //! topology
 //!     .stream("orders", Text)
@@ -40,6 +40,7 @@
 //! | `kafka` | yes | `Topology::start`, and with it librdkafka and RocksDB. The test driver needs neither |
 //! | `cli` | yes | The operator's commands, for any program |
 //! | `pages` | yes | `Pages`: probes, metrics and the status page over HTTP |
+//! | `avro` | no | `codec::Avro` and `AvroWriter`, with Confluent's Schema Registry |
 //! | `opentelemetry` | no | A span for each attempt of a traced record, to the global tracer |
 
 // Parts of the core serve only the Kafka driver or the commands; the full build still finds what nothing uses.
@@ -72,7 +73,7 @@ mod time;
 mod topology;
 mod trace;
 
-pub use config::{Config, GroupProtocol, KafkaProperties, Redrive, StartFrom};
+pub use config::{Config, EventTime, GroupProtocol, KafkaProperties, Redrive, StartFrom};
 pub use diagnosis::{Condition, Diagnosis};
 pub use error::Error;
 pub use guard::{
@@ -88,7 +89,10 @@ pub use pages::Pages;
 pub use record::{Header, Headers, Record};
 pub use status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus};
 pub use telemetry::Tally;
-pub use topology::{External, Recall, Sourced, Stream, Topology};
+pub use topology::{
+    Context, Description, External, FixedWindows, GlobalTable, InputKey, JoinWindow, NeedsGrace, Partitioned, Recall,
+    Rekeyed, Sessions, Sourced, Stream, Table, Timer, Topology, Trailing, Trigger, Window, WindowResults,
+};
 
 #[cfg(all(doctest, feature = "kafka"))]
 #[doc = include_str!("../docs/library.md")]

@@ -54,7 +54,7 @@ fn topology(url: String) -> Topology {
         ..Guard::default()
     };
     let batching = Batching { size: 100, linger: Duration::from_millis(50) };
-    let (mut topology, client) = (Topology::new(), Client::builder(TokioExecutor::new()).build_http());
+    let (topology, client) = (Topology::new(), Client::builder(TokioExecutor::new()).build_http());
     let geocoder = topology.batch_external("geocoder", guard, batching, move |items: Vec<(Delivery, CallContext)>| {
         // The id is the plain address, so every spelling gets the same answer.
         let places =

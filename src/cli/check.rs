@@ -69,10 +69,11 @@ fn check_kafka(start: &Start, found: &mut Findings) -> Result<(), Error> {
     let (brokers, sights) = (session.admin.brokers()?, session.admin.look(&[])?);
     found.add(Level::Ok, "kafka", format_args!("{} answers, with {brokers} broker(s)", plan.config.brokers));
     for stream in &plan.streams {
-        stream.topics().try_for_each(|topic| check_topic(plan, &session, stream, topic, (&sights, brokers), found))?;
+        let mut topics = stream.topics().filter(|&(role, _)| role != Role::Onward);
+        topics.try_for_each(|topic| check_topic(plan, &session, stream, topic, (&sights, brokers), found))?;
         if let (Ok(input), Err(Unseen::Missing)) = (&sights[stream.input.0], &sights[stream.ledger.0]) {
             let places: Vec<_> = (0..input.description.partitions).map(|it| (stream.input, Partition(it))).collect();
-            let refusal = refuse_a_large_backlog(plan, stream, &places, &mut session.remote).err();
+            let refusal = refuse_a_large_backlog(plan, &stream.inlets[0], &places, &mut session.remote).err();
             refusal
                 .into_iter()
                 .for_each(|refusal| found.add(Level::Problem, plan.name(stream.input), Error::from(refusal)));
@@ -107,9 +108,8 @@ fn check_topic(
     (sights, brokers): (&Sights, usize),
     found: &mut Findings,
 ) -> Result<(), Error> {
-    let (name, input) = (plan.name(id), sights[stream.input.0].as_ref().ok());
-    let is_made_here =
-        plan.streams.iter().flat_map(StreamPlan::topics).any(|(role, it)| it == id && role != Role::Input);
+    let (name, input) = (plan.name(id), sights[stream.model_among(|it| sights[it.0].is_ok()).0].as_ref().ok());
+    let is_made_here = plan.roles_of(id).any(|role| !role.is_anothers());
     let topic = match &sights[id.0] {
         Ok(topic) => topic,
         Err(Unseen::Missing) if is_made_here => {
@@ -142,7 +142,7 @@ fn check_topic(
         let needs = input.unwrap_or(topic).description.partitions;
         problems.extend(flaws(plan, stream, (role, id), topic, needs).iter().map(Error::to_string));
         let (replicas, least) = (topic.description.replicas as i64, topic.limit("min.insync.replicas"));
-        if role != Role::Input && least > replicas && least < i64::MAX {
+        if !role.is_anothers() && least > replicas && least < i64::MAX {
             warnings.push(format!("its min.insync.replicas is {least}, with {replicas} replica(s). Before Kafka 4 every write fails: lower it."));
         }
         warnings.extend(doubts(role, topic, input, brokers));

@@ -87,7 +87,8 @@ pub(super) fn run(Arguments { id, payload }: Arguments, operator: &mut Operator)
     })?;
     let mut story = Story { id, ..Story::default() };
     let mut partitions = read_ledger(operator, &mut story)?;
-    if partitions.is_empty() {
+    // A record that was routed is in another partition than its claim.
+    if partitions.is_empty() || operator.has_routed()? {
         partitions = operator.partitions();
     }
     if !story.erased {
@@ -116,7 +117,10 @@ fn read_ledger(operator: &mut Operator, story: &mut Story) -> Result<Vec<Partiti
         let external = Bytes::from(split_key(key).unwrap_or_default().0).to_string();
         match Kind::of(key) {
             Some(Kind::Erased) => story.erased = true,
-            Some(Kind::Claim) => _ = story.origins.insert(Claim::read(value).map(|it| (it.partition, it.offset))?),
+            Some(Kind::Claim) => {
+                let origin = Claim::read(value).map(|it| (it.partition, it.offset))?;
+                story.origins.extend((origin.0.0 >= 0).then_some(origin));
+            }
             Some(Kind::Answer) => {
                 let service = operator.plan.externals.iter().find(|it| it.store(Kind::Answer).as_str() == external);
                 let (answer, expires) = (service.and_then(|it| (it.show)(value)), format::deadline(value).map(Time));
@@ -145,42 +149,54 @@ fn follow(
     let sought = Sought { ids: [story.id.clone().into_bytes()].into(), ..Sought::default() };
     let (checkpoints, input, gist, erasures) =
         (operator.checkpoints()?, operator.input().to_owned(), operator.gist, operator.erasures()?);
-    operator.trace(&sought, (partitions, checkpoints.clone()), story.origins.clone(), |found| match found {
-        Found::Input(record) if erasures.as_ref().is_some_and(|it| it.cover(record)) && story.origins.is_empty() => {
-            story.erased = true
-        }
-        Found::Input(record) => {
-            let (partition, offset) = (record.partition, record.offset);
-            let part = match checkpoints.get(&partition).map(|it| it.input().left_of(&(offset..offset.next()))) {
-                _ if story.origins.contains(&(partition, offset)) => Part::First,
-                _ if record.headers.get(REPUBLISHED).is_some() => Part::Republished,
-                None | Some(1..) => Part::NotFinished,
-                _ if story.origins.is_empty() => Part::Passed,
-                _ => Part::Duplicate,
-            };
-            story.records.push(Arrival {
-                partition,
-                offset,
-                time: record.timestamp.map(Time),
-                part,
+    operator.trace(&sought, (partitions, checkpoints.clone()), story.origins.clone(), |found| {
+        match found {
+            Found::Input(record)
+                if erasures.as_ref().is_some_and(|it| it.cover(record)) && story.origins.is_empty() =>
+            {
+                story.erased = true
+            }
+            Found::Input(record) => {
+                let (partition, offset) = (record.partition, record.offset);
+                let part = match checkpoints.get(&partition).map(|it| it.input().left_of(&(offset..offset.next()))) {
+                    _ if story.origins.contains(&(partition, offset)) => Part::First,
+                    _ if record.headers.get(REPUBLISHED).is_some() => Part::Republished,
+                    None | Some(1..) => Part::NotFinished,
+                    _ if story.origins.is_empty() => Part::Passed,
+                    _ => Part::Duplicate,
+                };
+                story.records.push(Arrival {
+                    partition,
+                    offset,
+                    time: record.timestamp.map(Time),
+                    part,
+                    payload: shows_payload.then(|| Payload::of(record)),
+                });
+            }
+            Found::Letter(letter, state) => {
+                let is_its_record = |it: &&mut Arrival| (it.partition, it.offset) == (letter.partition, letter.origin);
+                let conflict = story
+                    .records
+                    .iter_mut()
+                    .find(is_its_record)
+                    .filter(|_| letter.error == Cause::ConflictingId.name());
+                conflict.into_iter().for_each(|arrival| arrival.part = Part::Conflict);
+                story.dead_letters.push(LetterView::new(
+                    letter,
+                    state,
+                    Some(story.id.as_bytes().into()),
+                    shows_payload,
+                ));
+            }
+            Found::Output(_, record) => story.decisions.push(Decision {
+                partition: record.partition,
+                offset: record.offset,
+                generation: origin_of(record, &input).map(|(_, generation)| generation),
+                decision: gist.zip(record.value).and_then(|(gist, value)| gist(value)),
                 payload: shows_payload.then(|| Payload::of(record)),
-            });
+            }),
         }
-        Found::Letter(letter, state) => {
-            let is_its_record =
-                |it: &&mut Arrival| (it.partition, it.offset) == (letter.record.partition, letter.origin);
-            let conflict =
-                story.records.iter_mut().find(is_its_record).filter(|_| letter.error == Cause::ConflictingId.name());
-            conflict.into_iter().for_each(|arrival| arrival.part = Part::Conflict);
-            story.dead_letters.push(LetterView::new(letter, state, Some(story.id.as_bytes().into()), shows_payload));
-        }
-        Found::Output(record) => story.decisions.push(Decision {
-            partition: record.partition,
-            offset: record.offset,
-            generation: origin_of(record, &input).map(|(_, generation)| generation),
-            decision: gist.zip(record.value).and_then(|(gist, value)| gist(value)),
-            payload: shows_payload.then(|| Payload::of(record)),
-        }),
+        Ok(())
     })?;
     if story.erased {
         *story = Story { id: std::mem::take(&mut story.id), erased: true, ..Story::default() };

@@ -1,6 +1,6 @@
 //! `forget`: erases keys and events. The order holds only their keyed hashes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -122,19 +122,23 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
     let claims = count_stored(operator, &*copy.storage, &erasure, &mut effect)?;
     let (origins, mut events): (_, BTreeSet<_>) = claims.into_iter().unzip();
 
-    let mut left = [(0, None); 3];
+    let (plan, mut left) = (operator.plan.clone(), BTreeMap::<_, (u64, _)>::new());
+    let stream = &plan.streams[operator.stream];
     operator.trace(&sought, (&partitions, checkpoints), origins, |found| {
-        let (index, record) = match found {
+        let (topic, record) = match found {
             Found::Input(record) => {
-                events.extend(identifier.ids(record).into_iter().map(|claim| (record.partition, claim)));
-                (0, record)
+                events.extend(identifier.ids(record)?.into_iter().map(|claim| (record.partition, claim)));
+                (stream.input, record)
             }
-            Found::Letter(letter, _) => (1, letter.record),
-            Found::Output(record) => (2, record),
+            Found::Letter(letter, _) => (stream.dead_letters, letter.record),
+            Found::Output(topic, record) => (topic, record),
         };
-        left[index] = (left[index].0 + 1, left[index].1.max(record.timestamp));
+        let (records, newest) = left.entry(topic).or_default();
+        (*records, *newest) = (*records + 1, record.timestamp.max(*newest));
+        Ok(())
     })?;
-    let orphans = orphans(operator, &*copy.storage, &events)?;
+    let is_scattered = operator.has_routed()? || operator.book.growths(operator.input()).next().is_some();
+    let orphans = orphans(operator, &*copy.storage, &events, is_scattered)?;
     if !orphans.is_empty() {
         erasure.ids.extend(orphans.iter().map(|id| secret.digest(id)));
         count_stored(operator, &*copy.storage, &erasure, &mut effect)?;
@@ -145,8 +149,8 @@ pub(super) fn run(mut arguments: Arguments, operator: &mut Operator) -> Result<E
     erasure.ids.extend(unmarked.map(|(_, key)| secret.digest(split_key(key).unwrap_or_default().1)));
     effect.may_keep_answers =
         !sought.keys.is_empty() && events.iter().any(|(_, key)| Kind::of(key) == Some(Kind::Answer));
-    let stream = operator.stream();
-    for (topic, (records, newest)) in [stream.input, stream.dead_letters, stream.output].into_iter().zip(left) {
+    for topic in [stream.input, stream.dead_letters].into_iter().chain(stream.outputs.iter().copied()) {
+        let (records, newest) = left.remove(&topic).unwrap_or_default();
         let until =
             newest.zip(retention_ms(operator.topic(topic)?)).map(|(newest, kept)| Time(newest.saturating_add(kept)));
         effect.left.push(Left { topic: operator.plan.name(topic).to_owned(), records, until });
@@ -230,13 +234,14 @@ fn orphans(
     operator: &Operator,
     storage: &dyn Storage,
     events: &BTreeSet<(Partition, Key)>,
+    is_scattered: bool,
 ) -> Result<BTreeSet<Vec<u8>>, Error> {
     let mut orphans = BTreeSet::new();
-    // A growth copies an answer that has no claim to every partition that may need it.
-    let (all, has_grown) = (operator.partitions(), operator.book.growths(operator.input()).next().is_some());
+    // A route takes an event to another partition, and a growth copies an answer with no claim to any that may need it.
+    let all = operator.partitions();
     let claims = events.iter().filter(|(_, key)| Kind::of(key) == Some(Kind::Claim));
-    let places =
-        claims.flat_map(|(own, claim)| all.iter().filter(move |it| has_grown || *it == own).map(move |it| (it, claim)));
+    let places = claims
+        .flat_map(|(own, claim)| all.iter().filter(move |it| is_scattered || *it == own).map(move |it| (it, claim)));
     for (partition, claim) in places {
         let (space, id) = (operator.space(*partition), split_key(claim).unwrap_or_default().1);
         if storage.get(space, claim)?.is_none_or(|it| is_about_to_expire(&it)) {

@@ -56,10 +56,10 @@ pub(super) fn run(Arguments { partitions, replicas }: Arguments, start: Start) -
     let mut topics = Vec::<Blueprint>::new();
     for stream in &plan.streams {
         // One stream's input may be another's output, which is yet to be made.
-        let planned = topics.iter().find(|topic| topic.name == plan.name(stream.input));
+        let planned = topics.iter().find(|topic| topic.name == plan.name(stream.model));
         let mut sizing = match (&seen, planned) {
-            (Some((admin, sights, brokers)), _) if planned.is_none() || sights[stream.input.0].is_ok() => {
-                Sizing::of(admin.require(stream.input, sights)?, *brokers)
+            (Some((admin, sights, brokers)), _) if planned.is_none() || sights[stream.model.0].is_ok() => {
+                Sizing::of(admin.require(stream.model_among(|it| sights[it.0].is_ok()), sights)?, *brokers)
             }
             (_, Some(topic)) => {
                 Sizing { partitions: topic.partitions, input_bytes: KAFKAS_SIZE_LIMIT, replicas: topic.replicas }
@@ -67,7 +67,7 @@ pub(super) fn run(Arguments { partitions, replicas }: Arguments, start: Start) -
             _ => Sizing { partitions: partitions.unwrap_or(1), input_bytes: KAFKAS_SIZE_LIMIT, replicas: 3 },
         };
         sizing.replicas = replicas.unwrap_or(sizing.replicas);
-        for (role, topic) in stream.topics().filter(|&(role, _)| role != Role::Input) {
+        for (role, topic) in stream.topics().filter(|&(role, _)| !role.is_anothers() && role != Role::Onward) {
             if topics.iter().all(|known| known.name != plan.name(topic)) {
                 topics.push(Blueprint::new(plan.name(topic), role, stream, sizing));
             }
@@ -92,12 +92,12 @@ fn acls(plan: &Plan) -> BTreeSet<Acl> {
     for (role, topic) in plan.streams.iter().flat_map(|stream| stream.topics()) {
         let (operates, grows): (&[_], &[_]) = match role {
             Role::Orders => (&[Read, Write, DescribeConfigs], &[]),
-            Role::Output => (&[Read, DescribeConfigs], &[]),
-
+            Role::Output | Role::Global => (&[Read, DescribeConfigs], &[]),
+            Role::Onward => continue,
             // `forget` deletes entries that have expired.
             Role::Ledger => (&[Read, Write, DescribeConfigs], &[Alter]),
             Role::State => (&[Read, DescribeConfigs], &[Write, Alter]),
-            Role::Input | Role::DeadLetters | Role::Journal => (&[Read, DescribeConfigs], &[Alter]),
+            Role::Input | Role::Transit | Role::DeadLetters | Role::Journal => (&[Read, DescribeConfigs], &[Alter]),
         };
         let republishes: &[_] = if role == Role::Input { &[Write] } else { &[] };
         let all = [

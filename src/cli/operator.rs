@@ -16,7 +16,7 @@ use crate::record::{Outgoing, Record};
 use crate::restore::{Cluster, Interrupted, Place, Point, Span, Until, read_book};
 use crate::store::{Kind, format};
 use crate::task::{Checkpoint, Letters};
-use crate::topology::{Facts, Plan, Role, StreamPlan};
+use crate::topology::{Facts, Plan, StreamPlan};
 
 /// Each partition that is being read holds a fetch in memory.
 const AT_ONCE: usize = 16;
@@ -88,16 +88,26 @@ impl Operator {
 
     /// The topics that have a partition for each task.
     pub(super) fn task_topics(&self) -> Vec<TopicId> {
-        self.stream()
-            .topics()
-            .filter(|(role, _)| !matches!(role, Role::Output | Role::Orders))
-            .map(|(_, it)| it)
-            .collect()
+        self.stream().topics().filter(|(role, _)| role.is_of_tasks()).map(|(_, it)| it).collect()
     }
 
     /// Those that every topic of a task has, which may be fewer than a grown input's.
     pub(super) fn partitions(&self) -> Vec<Partition> {
         (0..self.task_topics().iter().map(|&it| self.facts[it].partitions).min().unwrap_or(0)).map(Partition).collect()
+    }
+
+    /// Whether any record has been sent to another partition by its id.
+    pub(super) fn has_routed(&mut self) -> Result<bool, Error> {
+        let Some(topic) = self.stream().routed() else { return Ok(false) };
+        Ok(self.stretches(topic, &self.partitions())?.iter().any(|(_, extent)| extent.end > Offset(0)))
+    }
+
+    /// Every partition of every output.
+    pub(super) fn output_stretches(&mut self) -> Result<Vec<Stretch>, Error> {
+        let places = |&topic: &TopicId| (0..self.facts[topic].partitions).map(move |it| (topic, Partition(it)));
+        let places: Vec<_> = self.stream().outputs.iter().flat_map(places).collect();
+        let extents = self.session.stable_extents(&places)?;
+        Ok(places.into_iter().zip(extents).collect())
     }
 
     /// All, if none is named.

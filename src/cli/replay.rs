@@ -14,7 +14,7 @@ use crate::ids::{Generation, Offset, Partition};
 use crate::kafka::{Scratch, now};
 use crate::orders::Action;
 use crate::record::Record;
-use crate::restore::{Cluster, Point};
+use crate::restore::{Cluster, Point, load_globals};
 use crate::store::Log;
 use crate::task::{Checkpoint, Rehearsal};
 
@@ -152,7 +152,7 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
         (effect.events, effect.calls) = (effect.events + u64::from(calls.is_some()), effect.calls + calls.unwrap_or(0));
         Ok(())
     })? {
-        effect.events += tally.written + tally.filtered;
+        effect.events += tally.written + tally.stored + tally.filtered;
         effect.cached += tally.cache_hits;
         effect.duplicates += tally.duplicates;
         effect.dead_letters += tally.permanent_letters;
@@ -180,7 +180,18 @@ impl Scope {
         partitions: &[Partition],
         checkpoints: &Checkpoints,
     ) -> Result<Self, Error> {
-        let has_state = operator.stream().state.is_some();
+        let (plan, stream) = (&operator.plan, operator.stream());
+        require(!stream.inlets[0].is_transit(), || {
+            "a repartition is purged as it is read. Replay the stream that writes it.".into()
+        })?;
+        let (has_state, feeds_another) =
+            (plan.feeds_a_store(stream), stream.downstream.iter().any(|&it| plan.streams[it].state.is_some()));
+        require(
+            arguments.state != Some(State::Reset) || !has_state || !feeds_another && !stream.has_joined_inputs(),
+            || {
+                "a replay of this input cannot rebuild stores that other inputs feed too, or that are after a repartition. Start under a new application id.".into()
+            },
+        )?;
         require(!has_state || arguments.state.is_some(), || {
             "this stream has stores, which already reflect these records. Add --state reset to empty them first, or --state keep to count the records again.".into()
         })?;
@@ -229,7 +240,11 @@ impl Scope {
     /// The stores as the replay would find them.
     pub(super) fn copy(&self, operator: &mut Operator) -> Result<Scratch, Error> {
         let partitions: Vec<_> = self.partitions.iter().filter(|it| it.from < it.to).map(|it| it.partition).collect();
-        operator.copy(&partitions, if self.state == Some(State::Keep) { &Log::BOTH } else { &[Log::Ledger] })
+        let partitions = if operator.has_routed()? { operator.partitions() } else { partitions };
+        let copy =
+            operator.copy(&partitions, if self.state == Some(State::Keep) { &Log::BOTH } else { &[Log::Ledger] })?;
+        load_globals(&operator.plan, &mut operator.session.remote, &*copy.storage, &operator.facts, now().unix_ms)?;
+        Ok(copy)
     }
 
     /// `visit` is also given what `Rehearsal::run` says.
@@ -249,6 +264,7 @@ impl Scope {
                 let calls = rehearsal.run(record, part.generation, unix_ms)?;
                 visit(&mut rehearsal, record, calls)
             })?;
+            rehearsal.save()?;
             tallies.push(rehearsal.tally());
         }
         Ok(tallies)

@@ -70,7 +70,7 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     let (id, mut effect) =
         (operator.facts[topic].id, Effect { topic: operator.plan.name(topic).to_owned(), partitions: Vec::new() });
     for ((_, partition), extent) in operator.stretches(topic, &partitions)? {
-        let mark = &checkpoints[&partition].sources[source as usize];
+        let mark = &checkpoints[&partition].sources[source.index()];
         let offsets = match arguments.offset.map(Offset) {
             Some(offset) => offset..offset.next(),
             None if mark.topic != id => Offset(0)..extent.start,

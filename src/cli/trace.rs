@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::operator::{Checkpoints, Operator};
 use super::page::Bytes;
 use crate::error::Error;
-use crate::ids::{Offset, Partition};
+use crate::ids::{Offset, Partition, Source, TopicId};
 use crate::record::Record;
 use crate::store::{Key, NoStorage, split_key};
 use crate::task::{GENERATION, Letter, ORIGIN, Rehearsal, State};
@@ -40,8 +40,8 @@ impl From<Subjects> for Sought {
 
 impl Sought {
     /// `ids` gives the record's, and is called only if they matter.
-    pub(super) fn has(&self, record: Record<'_>, ids: impl FnOnce() -> Vec<Key>) -> bool {
-        record.key.is_some_and(|key| self.keys.contains(key)) || !self.ids.is_empty() && self.has_id(&ids())
+    pub(super) fn has(&self, record: Record<'_>, ids: impl FnOnce() -> Result<Vec<Key>, Error>) -> Result<bool, Error> {
+        Ok(record.key.is_some_and(|key| self.keys.contains(key)) || !self.ids.is_empty() && self.has_id(&ids()?))
     }
 
     pub(super) fn has_id(&self, keys: &[Key]) -> bool {
@@ -65,7 +65,7 @@ pub(super) fn origin_of(output: Record<'_>, input: &str) -> Option<((Partition, 
 pub(super) enum Found<'a> {
     Input(Record<'a>),
     Letter(&'a Letter<'a>, State),
-    Output(Record<'a>),
+    Output(TopicId, Record<'a>),
 }
 
 impl Operator {
@@ -86,35 +86,35 @@ impl Operator {
         sought: &Sought,
         (partitions, checkpoints): (&[Partition], Checkpoints),
         mut origins: BTreeSet<(Partition, Offset)>,
-        mut visit: impl FnMut(Found<'_>),
+        mut visit: impl FnMut(Found<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (plan, mut letters) = (self.plan.clone(), self.letters(checkpoints)?);
         let stream = &plan.streams[self.stream];
         let (stretches, mut identifier) = (self.stretches(stream.input, partitions)?, self.identifier()?);
         self.read(&stretches, |_, record| {
-            if sought.has(record, || identifier.ids(record)) {
+            if sought.has(record, || identifier.ids(record))? {
                 origins.insert((record.partition, record.offset));
-                visit(Found::Input(record));
+                visit(Found::Input(record))?;
             }
             Ok(())
         })?;
         let stretches = self.stretches(stream.dead_letters, partitions)?;
         self.read(&stretches, |_, record| {
             let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
-            if origins.contains(&(record.partition, letter.origin)) || sought.has(record, || letters.ids(&letter)) {
-                origins.insert((record.partition, letter.origin));
-                visit(Found::Letter(&letter, state));
+            let origin = (letter.trip.inlet == Some(Source::Input)).then_some((letter.partition, letter.origin));
+            if origin.is_some_and(|it| origins.contains(&it)) || sought.has(record, || letters.ids(&letter))? {
+                origins.extend(origin);
+                visit(Found::Letter(&letter, state))?;
             }
             Ok(())
         })?;
         // An output keeps its partition only while the topics have equally many.
-        let all: Vec<_> = (0..self.facts[stream.output].partitions).map(Partition).collect();
-        let stretches = self.stretches(stream.output, &all)?;
-        self.read(&stretches, |_, record| {
+        let stretches = self.output_stretches()?;
+        self.read(&stretches, |topic, record| {
             let is_of_an_origin =
                 origin_of(record, plan.name(stream.input)).is_some_and(|(it, _)| origins.contains(&it));
-            if is_of_an_origin || sought.has(record, Vec::new) {
-                visit(Found::Output(record));
+            if is_of_an_origin || sought.has(record, || Ok(Vec::new()))? {
+                visit(Found::Output(topic, record))?;
             }
             Ok(())
         })

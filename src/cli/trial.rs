@@ -61,6 +61,9 @@ pub(super) fn run(
     require(operator.plan.find(topic).is_none(), || {
         format!("{topic} is one of the application's own topics. A trial needs another.")
     })?;
+    require(operator.stream().timers.is_empty() || operator.stream().has_ids, || {
+        "a trial fires no timers and closes no windows, so it cannot show what this stream would write".into()
+    })?;
     let (terminal, proposal) = (operator.terminal.clone(), Proposal { scope, output_topic: topic });
     let held_back = terminal.propose(&proposal, scope.is_empty(), consent)?;
     if let Some(outcome) = held_back.filter(|&outcome| outcome != Outcome::DryRun) {
@@ -100,18 +103,19 @@ pub(super) fn run(
         let mut name = |events: &mut Vec<Event>, finding: &str| {
             if events.len() < limit {
                 let (partition, offset, finding) = (record.partition, record.offset, finding.to_owned());
-                events.push(Event { partition, offset, id: first_id(&rehearsal.ids(record)), finding });
+                events.push(Event { partition, offset, id: first_id(&rehearsal.ids(record)?), finding });
             }
+            Ok::<_, Error>(())
         };
         match finding {
             Ok(None) => results.same += 1,
             Ok(Some(change)) => {
                 results.changed += 1;
-                name(&mut results.changed_events, &change);
+                name(&mut results.changed_events, &change)?;
                 *results.changes.entry(change).or_default() += 1;
             }
             Err(why) => {
-                name(&mut results.not_compared_events, why);
+                name(&mut results.not_compared_events, why)?;
                 *results.not_compared.entry(why).or_default() += 1;
             }
         }
@@ -133,13 +137,14 @@ pub(super) fn run(
 /// It writes to the trial's topic what names the output.
 fn open(operator: &Operator, topic: &str) -> Result<Publisher, Error> {
     let (stream, admin) = (operator.stream(), &operator.session.admin);
+    let output = stream.outputs.iter().copied().max_by_key(|&it| operator.facts[it].max_bytes).unwrap_or(stream.input);
     if !admin.exists(topic)? {
-        let sizing = Sizing::of(operator.topic(stream.output)?, admin.brokers()?);
+        let sizing = Sizing::of(operator.topic(output)?, admin.brokers()?);
         admin.create(&[Blueprint::new(topic, Role::Output, stream, sizing)], false)?.into_iter().try_for_each(Err)?;
     }
     let mut topics = operator.plan.topics.clone();
-    topics[stream.output.0] = topic.to_owned();
-    operator.session.publisher(&topics, operator.facts[stream.output].max_bytes)
+    stream.outputs.iter().for_each(|it| topics[it.0] = topic.to_owned());
+    operator.session.publisher(&topics, operator.facts[output].max_bytes)
 }
 
 /// No input has this name.
@@ -169,8 +174,7 @@ fn describe(before: &[u8], after: &[u8], gist: Option<Gist>) -> String {
 
 /// A record's outputs follow one another in a partition, and a later generation's come later.
 fn note_earlier_outputs(operator: &mut Operator, scope: &Scope, earlier: &dyn Storage) -> Result<(), Error> {
-    let (output, input, gist) = (operator.stream().output, operator.input().to_owned(), operator.gist);
-    let partitions: Vec<_> = (0..operator.facts[output].partitions).map(Partition).collect();
+    let (input, gist) = (operator.input().to_owned(), operator.gist);
     let mut unsaved = BTreeMap::<(Partition, Offset), (u32, Vec<u8>)>::new();
     let save = |unsaved: BTreeMap<(Partition, Offset), (u32, Vec<u8>)>| {
         let mut batches = BTreeMap::<_, Outbox>::new();
@@ -180,7 +184,7 @@ fn note_earlier_outputs(operator: &mut Operator, scope: &Scope, earlier: &dyn St
         }
         batches.iter().try_for_each(|(&partition, entries)| earlier.write(space(partition), entries))
     };
-    let stretches = operator.stretches(output, &partitions)?;
+    let stretches = operator.output_stretches()?;
     operator.read_so_many_at_once(1, &stretches, |_, record| {
         let Some((origin, generation)) = origin_of(record, &input).filter(|&((it, offset), _)| scope.has(it, offset))
         else {

@@ -1,14 +1,18 @@
 //! How bytes in Kafka become values, and values become bytes.
 //!
-//! [`Json`], [`Text`] and [`Binary`] cover the usual cases. For another format, implement
+//! [`Json`], [`Text`] and [`Binary`] cover the usual cases, and the feature `avro` adds `Avro`. For another format, implement
 //! [`Decode`] or [`Encode`].
 
+#[cfg(feature = "avro")]
+mod avro;
 mod json;
 mod json_text;
 
 use std::fmt::Display;
 use std::io::Write;
 
+#[cfg(feature = "avro")]
+pub use avro::{Avro, AvroWriter, Registry, RegistryAccess};
 pub use json::Json;
 pub use json_text::{Digest, JsonText};
 
@@ -60,13 +64,60 @@ pub trait Encode<V>: Send + Sync + 'static {
 
 /// Why a value cannot be read or written.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct CodecError(String);
+#[error("{sentence}")]
+pub struct CodecError {
+    sentence: String,
+    is_pending: bool,
+}
 
 impl CodecError {
     /// The sentence goes into the dead letter's headers and the log, so keep the payload out of it.
     pub fn new(sentence: impl Display) -> Self {
-        Self(sentence.to_string())
+        Self { sentence: sentence.to_string(), is_pending: false }
+    }
+
+    /// The codec lacks something that it is fetching in the background, such as a schema. This makes no dead letter: the
+    /// record's partition pauses, and the record is tried again every 20 ms.
+    pub fn pending(sentence: impl Display) -> Self {
+        Self { sentence: sentence.to_string(), is_pending: true }
+    }
+
+    /// Whether it was made with [`pending`](Self::pending).
+    pub fn is_pending(&self) -> bool {
+        self.is_pending
+    }
+
+    pub(crate) fn within(self, place: impl Display) -> Self {
+        Self { sentence: format!("in {place}, {}", self.sentence), ..self }
+    }
+}
+
+/// One codec for both ends of a repartition.
+pub(crate) struct Shared<C>(pub(crate) std::sync::Arc<C>);
+
+impl<C: Decode> Decode for Shared<C> {
+    type Item = C::Item;
+
+    fn decode(&self, bytes: &[u8], headers: Headers<'_>) -> Result<C::Item, CodecError> {
+        self.0.decode(bytes, headers)
+    }
+
+    fn tombstone(&self) -> Option<C::Item> {
+        self.0.tombstone()
+    }
+
+    fn fingerprint(&self, item: &C::Item, bytes: &[u8]) -> Result<u64, CodecError> {
+        self.0.fingerprint(item, bytes)
+    }
+}
+
+impl<V, C: Encode<V>> Encode<V> for Shared<C> {
+    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        self.0.encode(value, out)
+    }
+
+    fn is_tombstone(&self, value: &V) -> bool {
+        self.0.is_tombstone(value)
     }
 }
 

@@ -97,6 +97,9 @@ pub(crate) enum Finding {
     Memory,
     /// Only a command finds this.
     NoInstance,
+    CodecWaits {
+        ms: u64,
+    },
     BreakerOpen {
         external: usize,
     },
@@ -162,9 +165,12 @@ impl Finding {
             Slots { .. } | RateLimit { .. } | Cpu { .. } | Blocked { .. } | HotKey { .. } | Memory | NoInstance => {
                 Condition::Capacity
             }
-            BreakerOpen { .. } | Failing { .. } | Throttling { .. } | Congested { .. } | Slow { .. } => {
-                Condition::Provider
-            }
+            BreakerOpen { .. }
+            | Failing { .. }
+            | Throttling { .. }
+            | Congested { .. }
+            | Slow { .. }
+            | CodecWaits { .. } => Condition::Provider,
             Joining | Restoring { .. } => Condition::Restoring,
             Outside { .. } | CommitsFail { .. } | CommitsSlow { .. } | JournalSlow { .. } => Condition::Kafka,
             RestoreStuck { .. } | FlowSlow | Withheld { .. } | NoCommits { .. } => Condition::Kafka,

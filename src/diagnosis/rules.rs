@@ -20,6 +20,8 @@ const STUCK_RESTORE: Duration = Duration::from_secs(30);
 const LONG_OUTSIDE: Duration = Duration::from_secs(30);
 /// Some producers keep each transaction open for a minute or more.
 const LONG_TRANSACTION: Duration = Duration::from_secs(5 * 60);
+/// The first fetch of a schema takes far less.
+const LONG_CODEC_WAIT: Duration = Duration::from_secs(2);
 const BLOCKED: Duration = Duration::from_secs(5);
 
 const FAILING_PERCENT: u32 = 20;
@@ -46,6 +48,7 @@ pub(crate) struct Symptoms {
     /// For which there have been records to fetch, and nothing else was to blame.
     pub(crate) unexplained_for: Duration,
     pub(crate) withheld_for: Duration,
+    pub(crate) stalled_for: Duration,
     pub(crate) letters_waiting: u64,
     /// Records that got a transient letter or a fallback.
     pub(crate) set_aside: u64,
@@ -147,6 +150,9 @@ impl Symptoms {
     /// Dead letters and fallbacks keep the lag near zero.
     fn outage(&self) -> Option<Finding> {
         let is_felt = self.is_behind || self.set_aside > 0;
+        if self.stalled_for >= LONG_CODEC_WAIT {
+            return Some(Finding::CodecWaits { ms: ms(self.stalled_for) });
+        }
         self.any_external(|external, it| {
             let (failed, throttled) = (it.share(it.calls.failed), it.share(it.calls.throttled));
             if it.breaker != BreakerState::Closed && (is_felt || self.lag + self.letters_waiting > 0) {

@@ -13,7 +13,7 @@ use crate::{CallContext, CallError, Guard, Topology, WhenOpen};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn topology(guard: Guard, is_serial: bool) -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = topology.external("risk", guard, |_: String, _: CallContext| async { Ok(0u8) });
     let mut events = topology.stream("in", Text).try_map(|it| if it == "bad" { Err("bad") } else { Ok(it) });
     if is_serial {

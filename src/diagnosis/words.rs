@@ -108,6 +108,11 @@ impl Finding {
                 "Raise the memory setting, or add instances.",
             ],
             Self::NoInstance => words!["No instance is running.", "The group has no member.", "Start an instance."],
+            Self::CodecWaits { ms } => words![
+                "Records wait for their codec, such as for a schema from its registry.",
+                "A partition has been paused for {}." with time(ms),
+                "Check the registry, its address and the credentials: the log has the error. Work resumes by itself.",
+            ],
             Self::BreakerOpen { external } => words![
                 "{} is down." with name(external),
                 "Its breaker is open, so records {}." with match plan.externals.get(external).map(|it| it.guard.when_open) {

@@ -9,7 +9,7 @@ impl Budget {
     /// For each of `tasks`, so that one stuck partition cannot starve the others.
     pub(super) fn unfinished(self, source: Source, tasks: usize) -> usize {
         let all = match source {
-            Source::Input => self.0 / 4,
+            Source::Input | Source::Joined(_) => self.0 / 4,
             Source::DeadLetters => self.0 / 16,
         };
         (all / tasks.max(1)).max(1)

@@ -1,11 +1,13 @@
 //! The commit cycle: while one batch commits the next fills, and the disk trails behind.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::seats::Seat;
 use super::{Batch, CommitEnd, Effect, Engine};
 use crate::hush::Hush;
-use crate::ids::TaskId;
+use crate::ids::{Offset, TaskId};
+use crate::restore::Place;
 use crate::status::Vitals;
 use crate::store::Snapshot;
 use crate::task::{Task, TaskBatch};
@@ -27,6 +29,9 @@ const REFRESH: Duration = Duration::from_secs(60 * 60);
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
 const MOST_UNSAVED_RECORDS: usize = 1_000_000;
 
+/// What has been read of repartitions and routes is deleted this long after.
+const PURGE_DELAY: Duration = Duration::from_secs(30);
+
 /// A member whose handover has outlasted the group's patience is refused for ever, and hears why only once it lets go.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -46,6 +51,8 @@ pub(super) struct Cycle {
     is_saving: bool,
     next_save: Instant,
     unsaved_records: usize,
+    /// When they are to be purged, and how far.
+    purge: Option<(Instant, BTreeMap<Place, Offset>)>,
     failures: Hush,
     /// The part that commits make.
     pub(super) vitals: Vitals,
@@ -62,6 +69,7 @@ impl Cycle {
             is_saving: false,
             next_save: now + SAVE_INTERVAL,
             unsaved_records: 0,
+            purge: None,
             failures: Hush::default(),
             vitals: Vitals { tallies: vec![Tally::default(); streams], ..Vitals::default() },
             metrics: CommitMetrics::new(),
@@ -132,6 +140,22 @@ impl Engine {
             .then(|| self.cycle.next_commit.max(grown))
     }
 
+    pub(super) fn purge_timeout(&self) -> Option<Instant> {
+        self.cycle.purge.as_ref().map(|(due, _)| *due)
+    }
+
+    fn note_purgeable(&mut self, batch: &Batch, now: Instant) {
+        for part in batch.iter() {
+            let is_transit = |topic| {
+                self.plan.streams[part.task.stream].inlets.iter().any(|it| it.topic == topic && it.is_transit())
+            };
+            for (topic, offset, _) in part.offsets(&self.plan).filter(|&(topic, ..)| is_transit(topic)) {
+                let (_, offsets) = self.cycle.purge.get_or_insert_with(|| (now + PURGE_DELAY, BTreeMap::new()));
+                offsets.insert((topic, part.task.partition), offset);
+            }
+        }
+    }
+
     pub(super) fn commit_timeout(&self, now: Instant) -> Option<Instant> {
         match &self.cycle.in_flight {
             Some(in_flight) => in_flight.is_held.then_some(self.cycle.next_commit),
@@ -144,6 +168,8 @@ impl Engine {
 
     pub(super) fn advance_commits(&mut self, now: Now) {
         self.trim_caches();
+        let purge = self.cycle.purge.take_if(|(due, _)| *due <= now.instant);
+        self.effects.extend(purge.map(|(_, offsets)| Effect::Purge(offsets.into_iter().collect())));
         if let Some(in_flight) = &mut self.cycle.in_flight {
             if in_flight.is_held && self.cycle.next_commit <= now.instant {
                 in_flight.is_held = false;
@@ -240,6 +266,7 @@ impl Engine {
                 self.standing.note_committed();
                 self.held.note_committed();
                 self.cycle.account_for(&batch, now);
+                self.note_purgeable(&batch, now.instant);
                 self.save(snapshots);
             }
             CommitEnd::Refused

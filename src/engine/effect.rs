@@ -7,6 +7,7 @@ use super::journal::JournalWrite;
 use crate::guard::{Action, Attempt, Responses, Ticket};
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::Order;
+use crate::restore::Place;
 use crate::store::Snapshot;
 use crate::task::{Backlog, Census, Restored, TaskBatch};
 
@@ -33,6 +34,8 @@ pub(crate) enum Effect {
     Save(Vec<Snapshot>),
     /// Show it every record of its places. Then `Counted`, with nothing if they could not be read.
     CountLetters(Census),
+    /// Delete the records below these offsets of repartitions and routes, if Kafka allows it.
+    Purge(Vec<(Place, Offset)>),
     /// Answer the group's revoke: nothing more will be sent for those partitions.
     Release,
 }

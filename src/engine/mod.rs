@@ -11,6 +11,7 @@ pub(crate) mod journal;
 mod orders;
 mod ownership;
 mod queries;
+mod reading;
 mod seats;
 mod shares;
 mod standing;
@@ -35,17 +36,13 @@ use standing::Standing;
 use crate::error::Error;
 use crate::guard::Dispatcher;
 use crate::ids::{ExternalId, Offset, Source, TaskId};
-use crate::record::Feed;
 use crate::store::Storage;
 use crate::task::{Backlog, Task};
-use crate::time::Now;
+use crate::time::{LONGEST, Now};
 use crate::topology::Plan;
 
 /// A driver reports a gap this long between two of its turns. It is far shorter than any session.
 pub(crate) const STALL: Duration = Duration::from_secs(1);
-
-/// The most records read from one partition before the others get their turn.
-const QUANTUM: usize = 1024;
 
 pub(crate) struct Engine {
     plan: Arc<Plan>,
@@ -114,61 +111,26 @@ impl Engine {
         Ok(())
     }
 
-    /// Admits records from `feed` while there is room. True if it took any.
-    pub(crate) fn read(&mut self, id: TaskId, source: Source, feed: &mut dyn Feed, now: Now) -> Result<bool, Error> {
-        let share = self.budget.unfinished(source, self.seats.0.len());
-        let is_open =
-            |seat: &seats::Seat| !seat.is_leaving && seat.task().is_some_and(|task| task.has_room(source, share));
-        if !self.seats.0.get(&id).is_some_and(is_open)
-            || (source == Source::DeadLetters && !self.wants_letters(id, now))
-        {
-            return Ok(false);
-        }
-        let room = self.room();
-        let most_awaited = if source == Source::Input { self.most_awaited(id) } else { usize::MAX };
-        let Some(task) = self.seats.task_mut(id) else { return Ok(false) };
-        let full = task.filling_bytes() + room;
-        let mut taken = 0;
-        while taken < QUANTUM
-            && task.has_room(source, share)
-            && task.filling_bytes() < full
-            && task.awaited_answers() < most_awaited
-        {
-            let Some(fetched) = feed.next() else { break };
-            task.handle_fetched(source, fetched, now.unix_ms)?;
-            taken += 1;
-        }
-        self.seats
-            .0
-            .get_mut(&id)
-            .into_iter()
-            .for_each(|seat| calls::pass_questions_on(seat, &mut self.dispatchers, now));
-        Ok(taken > 0)
-    }
-
-    /// How many more bytes the filling batch and the caches can take.
-    fn room(&self) -> usize {
-        let in_batch = self.budget.batch().saturating_sub(self.seats.sum(Task::filling_bytes));
-        in_batch.min(self.budget.cache().saturating_sub(self.seats.sum(|task| task.cache().unsaved_bytes())))
-    }
-
     /// Where a task's input ends. The news may be older than the last.
-    pub(crate) fn note_input_end(&mut self, task: TaskId, end: Offset) {
+    pub(crate) fn note_input_end(&mut self, task: TaskId, source: Source, end: Offset) {
         if let Some(seat) = self.seats.0.get_mut(&task) {
-            seat.input_end = seat.input_end.max(end);
+            let known = seat.ends.entry(source).or_default();
+            *known = end.max(*known);
         }
     }
 
     /// With the timestamp of the first record that has been fetched and not read, and whether all that is committed is read.
     pub(crate) fn note_unread(&mut self, task: TaskId, next: Option<i64>, is_at_the_end: bool, now: Instant) {
         let Some(seat) = self.seats.0.get_mut(&task) else { return };
-        let held_at = seat.task().filter(|_| is_at_the_end && seat.unread() > 0).map(|it| it.position(Source::Input));
+        let position = seat.task().map(|it| it.position(Source::Input));
+        let held_at = position.filter(|at| is_at_the_end && seat.ends.get(&Source::Input).is_some_and(|end| at < end));
         let since = |at| seat.withheld.filter(|(before, _)| *before == at).unwrap_or((at, now));
         (seat.next_unread, seat.withheld) = (next, held_at.map(since));
     }
 
     /// Does all that is due.
     pub(crate) fn advance(&mut self, now: Now) -> Result<(), Error> {
+        self.advance_time(now)?;
         self.advance_calls(now)?;
         self.advance_ownership(now.instant);
         // A task that has begun to leave withdraws its intents.
@@ -190,17 +152,21 @@ impl Engine {
     /// When `advance` next has something to do, if no event comes first.
     pub(crate) fn poll_timeout(&self, now: Now) -> Option<Instant> {
         let guards = self.dispatchers.iter().filter_map(|dispatcher| dispatcher.poll_timeout(now.instant));
-        let alarms =
-            self.seats.staying().flat_map(|(_, task)| [task.next_letter_due(), task.next_retry_due()]).flatten();
+        let alarms_of =
+            |task: &Task| [task.next_letter_due(), task.next_retry_due(), task.next_wall_timer(), task.next_tick()];
+        let alarms = self.seats.staying().flat_map(|(_, task)| alarms_of(task)).flatten();
+        let is_ticking = self.seats.staying().any(|(_, task)| task.next_tick().is_some_and(|due| due <= now.unix_ms));
         // A letter that is due already waits for a slot or a breaker, not for the time.
         let alarm = alarms.filter(|&due| due > now.unix_ms).min();
-        let alarm = alarm.map(|due| now.instant + Duration::from_millis(due.abs_diff(now.unix_ms)));
+        let alarm = alarm.map(|due| now.instant + Duration::from_millis(due.abs_diff(now.unix_ms)).min(LONGEST));
         let others = [
             alarm,
+            (is_ticking || self.tasks_with_timers_to_fire(now).next().is_some()).then_some(now.instant),
             self.next_period(now),
             self.journal.poll_timeout(),
             self.ownership.poll_timeout(now.instant),
             self.commit_timeout(now.instant),
+            self.purge_timeout(),
         ];
         guards.chain(others.into_iter().flatten()).min()
     }
@@ -211,6 +177,8 @@ impl Engine {
             && self.journal.is_idle()
             && self.cycle.is_idle()
             && !self.is_counting
+            && self.tasks_with_timers_to_fire(now).next().is_none()
+            && !self.seats.tasks().any(|task| task.owes_a_watermark(now.unix_ms))
             && self.seats.0.values().all(|seat| !seat.is_leaving && seat.task().is_some_and(|task| !task.has_changed()))
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::seats::{Phase, Seat};
 use super::{Effect, Engine};
 use crate::error::Error;
-use crate::ids::{Offset, TaskId};
+use crate::ids::TaskId;
 use crate::task::{Restored, Task};
 use crate::time::Now;
 
@@ -202,8 +202,8 @@ impl Engine {
             seat.stray_usages.drain(..).for_each(|(offset, usages)| task.handle_journalled(offset, &usages));
             fetches.extend(task.sources().map(|(source, from)| (id, source, from)));
             self.last_backlogs.remove(&id).into_iter().for_each(|backlog| task.assume(backlog));
-            (seat.phase, seat.input_end, seat.next_unread, seat.withheld) =
-                (Phase::Active(Box::new(task)), Offset(0), None, None);
+            (seat.phase, seat.ends, seat.next_unread, seat.withheld) =
+                (Phase::Active(Box::new(task)), Default::default(), None, None);
         }
         for unfinished in self.seats.0.values_mut().filter(|seat| matches!(seat.phase, Phase::Restoring)) {
             unfinished.phase = Phase::Waiting;

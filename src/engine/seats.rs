@@ -18,7 +18,8 @@ pub(super) struct Seat {
     pub(super) strays: Vec<(Key, Value)>,
     /// The same for journal records that Kafka acknowledged then.
     pub(super) stray_usages: Vec<(Offset, Vec<(String, Usage)>)>,
-    pub(super) input_end: Offset,
+    /// Of its inputs.
+    pub(super) ends: BTreeMap<Source, Offset>,
     pub(super) next_unread: Option<i64>,
     /// Where, and since when, a producer's open transaction keeps the rest of the input from being read.
     pub(super) withheld: Option<(Offset, Instant)>,
@@ -46,7 +47,7 @@ impl Seat {
 
     /// Input records that are not yet read.
     pub(super) fn unread(&self) -> u64 {
-        self.task().map_or(0, |task| task.position(Source::Input).until(self.input_end))
+        self.task().map_or(0, |task| self.ends.iter().map(|(&source, &end)| task.position(source).until(end)).sum())
     }
 
     pub(super) fn lag(&self) -> u64 {
@@ -65,7 +66,7 @@ impl Seats {
             returns: false,
             strays: Vec::new(),
             stray_usages: Vec::new(),
-            input_end: Offset(0),
+            ends: BTreeMap::new(),
             next_unread: None,
             withheld: None,
         };

@@ -1,5 +1,7 @@
 //! What the engine tells of itself.
 
+use std::time::Duration;
+
 use super::seats::Seat;
 use super::{Effect, Engine};
 use crate::guard::{Period, Usage};
@@ -60,6 +62,7 @@ impl Engine {
             lag: seat.lag(),
             unfinished: unfinished(Source::Input) + unfinished(Source::DeadLetters),
             oldest_undecided: undecided.into_iter().flatten().flatten().min().map(|it| age(it, now.unix_ms)),
+            stream_time: seat.task().and_then(Task::stream_time),
             letters: backlog.map(|it| it.status(outages, now.unix_ms)).unwrap_or_default(),
         }
     }
@@ -82,6 +85,12 @@ impl Engine {
                 .map(|(_, since)| now.instant.saturating_duration_since(since))
                 .max()
                 .unwrap_or_default(),
+            stalled_for: self
+                .seats
+                .tasks()
+                .filter_map(Task::stalled_since)
+                .min()
+                .map_or(Duration::ZERO, |it| age(it, now.unix_ms)),
             is_ejected: self.ownership.is_ejected,
             longest_queue: self.seats.tasks().filter_map(Task::longest_queue).max(),
             is_full: self.seats.tasks().any(|task| !task.has_room(Source::Input, share)),

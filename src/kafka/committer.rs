@@ -108,12 +108,10 @@ impl Committer {
     pub(super) fn obey(&mut self, order: Order) {
         match order {
             Order::Renew(facts) => {
-                let written = self
-                    .plan
-                    .streams
-                    .iter()
-                    .flat_map(|stream| stream.topics())
-                    .filter(|&(role, topic)| role != Role::Input || facts[topic].may_write);
+                let written =
+                    self.plan.streams.iter().flat_map(|stream| stream.topics()).filter(|&(role, topic)| {
+                        role != Role::Global && (role != Role::Input || facts[topic].may_write)
+                    });
                 self.max_batch_bytes = written.map(|(_, topic)| facts[topic].max_bytes).min().unwrap_or(1);
                 self.renew();
                 self.inbox.report(Event::ProducerReady);
@@ -222,10 +220,12 @@ impl Committer {
                 }
             }
             part.outputs.iter().try_for_each(|record| writer.send(record, UNTAGGED))?;
-            let mut offset =
-                offsets.add_partition(self.plan.name(self.plan.streams[part.task.stream].input), part.task.partition.0);
-            offset.set_offset(rdkafka::Offset::Offset(part.offset.0))?;
-            offset.set_metadata(part.stamp.write(&self.clients.identity, bulletin));
+            for (topic, offset, stamp) in part.offsets(&self.plan) {
+                let mut element = offsets.add_partition(self.plan.name(topic), part.task.partition.0);
+                element.set_offset(rdkafka::Offset::Offset(offset.0))?;
+                let bulletin = if stamp.is_of_a_joined_input() { "" } else { bulletin };
+                element.set_metadata(stamp.write(&self.clients.identity, bulletin));
+            }
         }
         writer.flush(TRANSACTION_TIMEOUT)?;
         // Taken last, since a rebalance makes it stale.

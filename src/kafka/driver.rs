@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
+use smallvec::SmallVec;
+
 use super::bulletin::{BULLETIN_INTERVAL_MS, Bulletin, Herald};
 use super::busy::Busy;
 use super::caller::Caller;
@@ -20,17 +22,18 @@ use super::patience::{Cancel, Patience};
 use super::restorer::Restorer;
 use super::rocks::Rocks;
 use super::tenure::Membership;
-use super::{Inbox, Mail, Worker, census, watcher};
+use super::{Inbox, Mail, Worker, census, purger, watcher};
 use crate::diagnosis::Finding;
 use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
 use crate::hush::Hush;
-use crate::ids::{Source, TaskId};
-use crate::restore::Interrupted;
+use crate::ids::{Offset, Source, TaskId};
+use crate::record::Feed;
+use crate::restore::{Interrupted, Place};
 use crate::status::Status;
 use crate::store::{Snapshot, Storage};
 use crate::task::Census;
-use crate::time::{Now, unix_ms};
+use crate::time::{Now, age, unix_ms};
 use crate::topology::{Facts, Plan};
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
@@ -67,6 +70,7 @@ pub(super) struct Driver {
     restorer: Worker<RestoreOrder>,
     saver: Worker<Vec<Snapshot>>,
     counter: Worker<Census>,
+    purger: Worker<Vec<(Place, Offset)>>,
     restore: Cancel,
     restore_left: Arc<AtomicU64>,
     herald: Herald,
@@ -99,6 +103,7 @@ impl Driver {
             journal: JournalWriter::connect(&plan, &clients, inbox)?,
             caller: Caller::new(runtime, inbox.clone()),
             committer: Worker::start("commit", move |order| committer.obey(order))?,
+            purger: purger::start(plan.clone(), clients.clone(), quit.clone())?,
             counter: census::start(plan.clone(), clients.clone(), inbox.clone(), quit)?,
             restorer: start_restorer(
                 Restorer {
@@ -153,7 +158,7 @@ impl Driver {
             let now = now();
             let last = std::mem::replace(&mut last_turn, now);
             // Only the wall clock runs on while a machine is suspended.
-            let slept = Duration::from_millis(now.unix_ms.saturating_sub(last.unix_ms).try_into().unwrap_or(0));
+            let slept = age(last.unix_ms, now.unix_ms);
             let gap = now.instant - last.instant;
             self.worked += if first.is_some() { before.instant - last.instant } else { gap };
             if gap.max(slept) >= STALL {
@@ -203,13 +208,17 @@ impl Driver {
         let mut backed_up = Vec::new();
         for (&(task, source), reading) in &mut self.fetcher.readings {
             if source == Source::Input {
-                self.engine.note_input_end(task, reading.queue.end());
+                self.engine.note_input_end(task, source, reading.queue.end());
                 self.engine.note_unread(task, reading.queue.next_timestamp(), reading.queue.is_at_its_end(), now);
-                backed_up.extend(reading.queue.is_readable().then_some(task));
+            }
+            if source != Source::DeadLetters {
+                backed_up.extend(reading.queue.is_readable().then_some((task, source)));
             }
         }
         self.ends.ask_if_due(backed_up, now);
-        if self.committer.has_died() || self.restorer.has_died() || self.saver.has_died() || self.counter.has_died() {
+        let workers =
+            [self.committer.has_died(), self.restorer.has_died(), self.saver.has_died(), self.counter.has_died()];
+        if workers.contains(&true) || self.ends.has_died() || self.purger.has_died() {
             self.fail(super::panicked());
         }
     }
@@ -241,7 +250,7 @@ impl Driver {
             Mail::Query(query) => self.engine.handle_query(*query, now).unwrap_or_else(|error| self.fail(error)),
             Mail::Ends(ends) => {
                 self.ends.note_answered(now.instant);
-                ends.into_iter().for_each(|(task, end)| self.engine.note_input_end(task, end));
+                ends.into_iter().for_each(|((task, source), end)| self.engine.note_input_end(task, source, end));
             }
             Mail::Failed(error) => self.fail(error),
             Mail::Stop if self.deadline.is_some() => {}
@@ -292,16 +301,18 @@ impl Driver {
     fn read(&mut self, now: Now) -> Result<bool, Error> {
         // Each partition goes first in turn, or the last ones would starve when memory is short.
         self.turn = self.turn.wrapping_add(1);
-        let first = self.turn.checked_rem(self.fetcher.readings.len()).unwrap_or(0);
-        let mut is_busy = false;
-        for (skipped, taken) in [(first, usize::MAX), (0, first)] {
-            let readings = self.fetcher.readings.iter_mut().skip(skipped).take(taken);
-            for (&(task, source), reading) in readings.filter(|(_, reading)| reading.queue.is_readable()) {
-                if self.engine.read(task, source, &mut reading.queue, now)? {
-                    is_busy = true;
-                    if source == Source::Input {
-                        self.engine.note_input_end(task, reading.queue.end());
-                    }
+        let mut readings: Vec<_> = self.fetcher.readings.iter_mut().collect();
+        let mut tasks: Vec<_> = readings.chunk_by_mut(|(a, _), (b, _)| a.0 == b.0).collect();
+        let (first, mut is_busy) = (self.turn.checked_rem(tasks.len()).unwrap_or(0), false);
+        tasks.rotate_left(first);
+        for readings in tasks.into_iter().filter(|readings| readings.iter().any(|(_, it)| it.queue.is_readable())) {
+            let task = readings[0].0.0;
+            let feeds = readings.iter_mut().map(|((_, source), it)| (*source, &mut it.queue as &mut dyn Feed));
+            let has_taken = self.engine.read(task, &mut feeds.collect::<SmallVec<[_; 4]>>(), now)?;
+            is_busy |= has_taken;
+            for (&(_, source), reading) in readings.iter_mut().map(|(name, reading)| (*name, reading)) {
+                if has_taken && source != Source::DeadLetters {
+                    self.engine.note_input_end(task, source, reading.queue.end());
                 }
                 if reading.check()?.is_some() {
                     return self.engine.handle(Event::Doubt, now).map(|()| true);
@@ -337,6 +348,7 @@ impl Driver {
                 Effect::CancelCall(ticket) => self.caller.cancel(&ticket),
                 Effect::Journal(write) => self.journal.as_mut().map_or(Ok(()), |journal| journal.send(&write))?,
                 Effect::CountLetters(census) => self.counter.order(census),
+                Effect::Purge(offsets) => self.purger.order(offsets),
                 Effect::Release => {
                     self.return_leases();
                     self.member.release(&self.membership);

@@ -11,15 +11,15 @@ use super::logger::Logger;
 use super::patience::{Cancel, Patience};
 use super::{Inbox, Mail, Worker};
 use crate::error::Error;
-use crate::ids::{Offset, TaskId};
+use crate::ids::{Offset, Source, TaskId};
 use crate::topology::Plan;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) type Found = Vec<(TaskId, Offset)>;
+pub(super) type Found = Vec<((TaskId, Source), Offset)>;
 
 pub(super) struct Ends {
-    asker: Worker<Vec<TaskId>>,
+    asker: Worker<Vec<(TaskId, Source)>>,
     /// `None` while a question is out.
     next_question: Option<Instant>,
 }
@@ -33,8 +33,11 @@ impl Ends {
     ) -> Result<Self, Error> {
         let patience = Patience { cancel: quit, limit: Some(Duration::ZERO) };
         let inquiry = Inquiry { plan, patience, consumers: [fetcher.clone(), fetcher] };
-        let asker = Worker::start("ends", move |tasks: Vec<TaskId>| {
-            let places: Vec<_> = tasks.iter().map(|it| (inquiry.plan.streams[it.stream].input, it.partition)).collect();
+        let asker = Worker::start("ends", move |tasks: Vec<(TaskId, Source)>| {
+            let places: Vec<_> = tasks
+                .iter()
+                .map(|(it, source)| (inquiry.plan.streams[it.stream].source(*source), it.partition))
+                .collect();
             // A broker that is gone has other signs.
             let ends = inquiry.ends(View::Stable, &places, rdkafka::Offset::End).unwrap_or_default();
             inbox.send(Mail::Ends(tasks.into_iter().zip(ends).collect()));
@@ -42,10 +45,14 @@ impl Ends {
         Ok(Self { asker, next_question: Some(Instant::now()) })
     }
 
-    pub(super) fn ask_if_due(&mut self, tasks: Vec<TaskId>, now: Instant) {
+    pub(super) fn ask_if_due(&mut self, tasks: Vec<(TaskId, Source)>, now: Instant) {
         if self.next_question.take_if(|due| *due <= now && !tasks.is_empty()).is_some() {
             self.asker.order(tasks);
         }
+    }
+
+    pub(super) fn has_died(&self) -> bool {
+        self.asker.has_died()
     }
 
     pub(super) fn note_answered(&mut self, now: Instant) {

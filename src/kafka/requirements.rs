@@ -84,19 +84,19 @@ impl Blueprint {
             ("max.message.bytes", max_bytes.to_string()),
         ];
         let cleanup = match role {
-            Role::Input | Role::Output => None,
+            Role::Input | Role::Global | Role::Output => None,
             Role::DeadLetters => Some(("delete", millis(30 * DAY))),
             Role::Journal => Some(("delete", millis(stream.retention))),
             Role::Ledger => Some(("compact,delete", millis(stream.retention))),
             Role::State => Some(("compact", -1)),
-            Role::Orders => Some(("delete", -1)),
+            Role::Orders | Role::Transit | Role::Onward => Some(("delete", -1)),
         };
         if let Some((policy, retention)) = cleanup {
             let retention = [("retention.ms", retention.to_string()), ("retention.bytes", "-1".into())];
             settings.extend([("cleanup.policy", policy.into())].into_iter().chain(retention));
         }
         let a_day = |setting| (setting, millis(DAY).to_string());
-        if matches!(role, Role::Ledger | Role::State | Role::Journal) {
+        if matches!(role, Role::Ledger | Role::State | Role::Journal | Role::Transit) {
             // Only closed segments are compacted or deleted, and a restore reads all that is left.
             settings.extend([("segment.bytes", (64 << 20).to_string()), a_day("segment.ms")]);
         }
@@ -131,8 +131,15 @@ pub(crate) fn flaws(
         flaws.extend((!holds).then(|| Error::Config(format!("the topic {name} {why}. Set its {setting}."))));
     };
     match role {
-        Role::Input | Role::Output => return Vec::new(),
-        Role::DeadLetters | Role::Journal | Role::Orders => rule(
+        Role::Input if has != needs => {
+            return vec![Error::Config(format!(
+                "{name} has {has} partitions and {} has {needs}, but topics that are merged or joined need equally many. Put \
+                 a `repartition` before the join, or look the topic up as a global table.",
+                plan.name(stream.input)
+            ))];
+        }
+        Role::Input | Role::Global | Role::Output | Role::Onward => return Vec::new(),
+        Role::DeadLetters | Role::Journal | Role::Orders | Role::Transit => rule(
             !topic.has_policy("compact"),
             "is compacted, which would drop records that are still needed",
             "cleanup.policy to delete",
@@ -154,6 +161,10 @@ pub(crate) fn flaws(
     rule(topic.limit("max.message.bytes") >= least, "takes only small records", &setting);
     match role {
         Role::Orders => rule(topic.keeps_for(i64::MAX), "would forget erasures", "retention.ms and retention.bytes to -1"),
+        // Its records keep their event time, which retention would go by.
+        Role::Transit if has == needs => {
+            rule(topic.keeps_for(i64::MAX), "could drop records before they are read", "retention.ms and retention.bytes to -1")
+        }
         Role::DeadLetters => rule(
             has >= needs,
             &format!("has {has} partitions, fewer than the input"),

@@ -98,7 +98,7 @@ impl Cluster for Remote {
 
     fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted> {
         let admin = Admin::connect(&self.inquiry.plan, &self.clients, &self.inquiry.patience)?;
-        let cut = admin.delete_before(place, offset);
+        let cut = admin.delete_before("erased answers", &[(place, offset)]);
         super::discard(admin);
         // A missing right must not stop the work.
         let Err(Interrupted::Failed(error)) = cut else { return cut };

@@ -19,10 +19,10 @@ impl Right {
     pub(crate) fn needed_on(role: Role) -> &'static [Self] {
         use Right::*;
         match role {
-            Role::Input | Role::Orders => &[Read, DescribeConfigs],
+            Role::Input | Role::Global | Role::Orders => &[Read, DescribeConfigs],
             Role::Output => &[Write, DescribeConfigs],
             Role::DeadLetters | Role::Ledger | Role::State => &[Read, Write, DescribeConfigs],
-            Role::Journal => &[Read, Write, Delete, DescribeConfigs],
+            Role::Journal | Role::Transit | Role::Onward => &[Read, Write, Delete, DescribeConfigs],
         }
     }
 }

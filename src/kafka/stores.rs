@@ -15,7 +15,7 @@ use crate::engine::Query;
 use crate::error::Error;
 use crate::ids::Partition;
 use crate::store::{Kind, Selection, StoreName, after, format};
-use crate::topology::{Facts, NamedStep, Plan};
+use crate::topology::{Facts, Holds, NamedStep, Plan, StorePlan};
 
 /// Covers a handover and a short restore.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ pub struct Entries<S> {
     pub partitions: Vec<Partition>,
 }
 
-/// Reads the committed state of a [`stateful`](crate::Stream::stateful) step. It never gives a value that an abort
+/// Reads the committed state of a [`stateful`](crate::Stream::stateful) step or a [`Table`](crate::Table). It never gives a value that an abort
 /// takes back, nor one older than an output that was committed before the query.
 ///
 /// A query waits for the commit of what it has read, and up to 5 s for a handover or a restore.
@@ -86,6 +86,8 @@ pub struct Store<S> {
     reach: Arc<Reach>,
     stream: usize,
     name: StoreName,
+    /// Each value has its timestamp before it.
+    has_rows: bool,
     partitioner: fn(&[u8], i32) -> Partition,
     is_partitioner_proven: Arc<AtomicBool>,
     state: PhantomData<fn() -> S>,
@@ -96,22 +98,36 @@ impl<S: DeserializeOwned> Store<S> {
         let plan = &reach.plan;
         let stores = plan.streams.iter().enumerate().flat_map(|(index, stream)| {
             stream.steps.iter().filter_map(move |step| match step {
-                NamedStep::Store(own, state) => {
-                    Some((index, own, *state, format!("{}/{own}", plan.name(stream.input))))
+                NamedStep::Store(StorePlan { name: own, holds, .. }) => {
+                    Some((index, own, *holds, format!("{}/{own}", plan.name(stream.input))))
                 }
                 _ => None,
             })
         });
         let named: Vec<_> = stores.clone().filter(|(_, own, _, full)| name == *own || name == full).collect();
-        let &[(stream, own, state, _)] = &*named else {
+        let &[(stream, own, holds, _)] = &*named else {
             let all: Vec<_> = stores.map(|(.., full)| full).collect();
             return Err(Error::Config(format!("{name:?} does not name exactly one store. Choose from {all:?}.")));
         };
+        let (Holds::State(state) | Holds::TimedState(state) | Holds::Rows(state)) = holds else {
+            return Err(Error::Config(format!(
+                "{name:?} holds windows, which cannot be queried. Put their results in a table."
+            )));
+        };
+        let has_rows = matches!(holds, Holds::Rows(_));
         // bincode would read many a wrong type without complaint.
         let wanted = std::any::type_name::<S>();
         crate::error::require(state == wanted, || format!("the store {name:?} holds {state}, not {wanted}"))?;
         let (name, is_partitioner_proven) = (StoreName::new(Kind::State, own), reach.proofs[stream].clone());
-        Ok(Self { reach, stream, name, partitioner: Partition::of_key, is_partitioner_proven, state: PhantomData })
+        Ok(Self {
+            reach,
+            stream,
+            name,
+            has_rows,
+            partitioner: Partition::of_key,
+            is_partitioner_proven,
+            state: PhantomData,
+        })
     }
 
     /// Says where the input's producers put a key, among so many partitions. Default: as Java's do, with murmur2.
@@ -178,7 +194,9 @@ impl<S: DeserializeOwned> Store<S> {
     }
 
     fn read(&self, value: &[u8]) -> Result<S, QueryError> {
-        format::decode(value).map_err(|error| QueryError::Invalid(crate::task::misfit(&self.name, &error).to_string()))
+        let state =
+            if self.has_rows { format::decode::<(i64, S)>(value).map(|row| row.1) } else { format::decode(value) };
+        state.map_err(|error| QueryError::Invalid(crate::task::misfit(self.name.as_str(), &error).to_string()))
     }
 
     fn partition_of(&self, key: &[u8]) -> Partition {

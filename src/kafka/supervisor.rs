@@ -11,6 +11,7 @@ use super::busy::{Busy, work_of};
 use super::clients::{self, Clients};
 use super::directory::Directory;
 use super::driver::{Driver, Prepared};
+use super::globals::Globals;
 use super::janitor::Janitor;
 use super::leases::Leases;
 use super::listener::Listener;
@@ -51,13 +52,18 @@ struct Threads {
     inboxes: Vec<Inbox>,
     quit: Cancel,
     janitor: Option<(JoinHandle<()>, Weak<Rocks>)>,
+    globals: Option<JoinHandle<()>>,
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
         self.quit.cancel();
         self.stop();
-        // It holds the state directory, which must be free when the instance has ended.
+        // These hold the state directory, which must be free when the instance has ended.
+        if let Some(thread) = self.globals.take() {
+            thread.thread().unpark();
+            _ = thread.join();
+        }
         if let Some((thread, rocks)) = self.janitor.take() {
             rocks.upgrade().iter().for_each(|rocks| rocks.halt());
             thread.thread().unpark();
@@ -74,7 +80,7 @@ impl Threads {
 
 impl Supervisor {
     pub(super) fn run(self, has_started: impl FnOnce(Arc<Reach>)) -> Result<(), Error> {
-        let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default(), janitor: None };
+        let mut threads = Threads { inboxes: Vec::new(), quit: Cancel::default(), janitor: None, globals: None };
         let result = match self.start(&mut threads) {
             Ok(reach) => {
                 has_started(reach.clone());
@@ -100,6 +106,7 @@ impl Supervisor {
         let patience = Patience { cancel: self.starting.clone(), limit: Some(config.connect_timeout) };
         reach_a_broker(plan, &clients, &patience)?;
         let (facts, leases) = (topics::prepare(plan, &clients, &patience, Inputs::NotYetSeen)?, Leases::default());
+        let globals = Globals::load(plan, &clients, &rocks, &facts, &self.starting)?;
 
         for thread in 0..config.threads {
             let (sender, mailbox) = mpsc::channel();
@@ -120,6 +127,7 @@ impl Supervisor {
             })?;
             threads.inboxes.push(Inbox(sender));
         }
+        threads.globals = globals.map(|it| it.follow(threads.inboxes.clone(), threads.quit.clone())).transpose()?;
         let ((erased, news), quit, weak) = (mpsc::channel(), threads.quit.clone(), Arc::downgrade(&rocks));
         let (leases, monitor) = (leases.of(config.threads), self.monitor.clone());
         let janitor = Janitor { plan: plan.clone(), facts: facts.clone(), rocks, leases, monitor, quit: quit.clone() };

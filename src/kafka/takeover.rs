@@ -120,7 +120,7 @@ impl Takeover {
 fn written_by(plan: &Plan, facts: &Facts, task: TaskId) -> Vec<Place> {
     let stream = &plan.streams[task.stream];
     let is_its_own = |&(role, topic): &(Role, _)| match role {
-        Role::Input | Role::Journal | Role::Orders => false,
+        Role::Input | Role::Global | Role::Transit | Role::Onward | Role::Journal | Role::Orders => false,
         Role::Output => facts[topic].partitions == facts[stream.input].partitions,
         Role::DeadLetters | Role::Ledger | Role::State => true,
     };

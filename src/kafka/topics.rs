@@ -1,6 +1,6 @@
 //! Finds the plan's topics, creates those that are missing, and refuses those that are unfit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use super::tokens::sign_in;
 use crate::error::Error;
 use crate::ids::{Offset, TopicId};
 use crate::restore::{Interrupted, Place};
-use crate::topology::{Facts, Plan};
+use crate::topology::{Facts, Plan, Role, StreamPlan};
 
 /// Why a topic cannot be seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,23 +68,29 @@ impl Admin {
 
     fn prepare(&self, seen: Inputs) -> Result<Facts, Interrupted> {
         let (plan, mut sights) = (&*self.plan, self.look(&[])?);
-        let inputs: Vec<_> = plan.streams.iter().map(|stream| stream.input).collect();
+        let inputs: Vec<_> = (0..plan.topics.len()).map(TopicId).filter(|&it| plan.is_an_input(it)).collect();
         // A broker that has just started may not know them yet.
         if seen == Inputs::Seen && inputs.iter().any(|input| sights[input.0].is_err()) {
             let a_while = Patience { limit: Some(3 * REQUEST_TIMEOUT), ..self.patience.clone() };
             sights = self.look_with(&inputs, &a_while).or_else(|_| self.look(&[]))?;
         }
-        // In order, since one stream's output may be the next one's input.
-        for stream in &plan.streams {
-            let input = self.require(stream.input, &sights)?;
+        let mut unprepared: Vec<_> = plan.streams.iter().collect();
+        while !unprepared.is_empty() {
+            // One stream's output may be another's input.
+            let is_missing = |topic: TopicId| matches!(sights[topic.0], Err(Unseen::Missing));
+            let lacking = |stream: &StreamPlan| stream.given().find(|&it| is_missing(it));
+            let stream = unprepared.remove(unprepared.iter().position(|it| lacking(it).is_none()).unwrap_or(0));
+            let input =
+                self.require(lacking(stream).unwrap_or_else(|| stream.model_among(|it| !is_missing(it))), &sights)?;
             let missing: Vec<_> =
-                stream.topics().filter(|(_, it)| matches!(sights[it.0], Err(Unseen::Missing))).collect();
+                stream.topics().filter(|&(role, it)| role != Role::Onward && is_missing(it)).collect();
             if !missing.is_empty() {
                 let sizing = Sizing::of(input, self.brokers()?);
                 let wanted: Vec<_> =
                     missing.iter().map(|&(role, it)| Blueprint::new(plan.name(it), role, stream, sizing)).collect();
                 self.create(&wanted, false)?.into_iter().try_for_each(Err)?;
-                sights = self.look(&stream.topics().map(|(_, topic)| topic).collect::<Vec<_>>())?;
+                sights =
+                    self.look(&Vec::from_iter(stream.topics().filter(|it| it.0 != Role::Onward).map(|it| it.1)))?;
             }
         }
         for stream in &plan.streams {
@@ -110,7 +116,7 @@ impl Admin {
                 let refusal = KafkaError::AdminOp(Code::TopicAuthorizationFailed);
                 hopeless(format_args!("describe the topic {name}"), &refusal).unwrap_or_else(super::panicked)
             }
-            Unseen::Missing if self.plan.streams.iter().any(|stream| stream.input == topic) => {
+            Unseen::Missing if self.plan.is_an_input(topic) => {
                 Error::Config(format!("the input topic {name} does not exist. Check its name, or create it."))
             }
             Unseen::Missing => Error::Config(format!(
@@ -240,12 +246,15 @@ impl Admin {
         })
     }
 
-    pub(super) fn delete_before(&self, (topic, partition): Place, offset: Offset) -> Result<(), Interrupted> {
+    pub(super) fn delete_before(&self, what: &str, offsets: &[(Place, Offset)]) -> Result<(), Interrupted> {
         let a_while = Patience { limit: Some(10 * REQUEST_TIMEOUT), ..self.patience.clone() };
-        a_while.until_done(&format!("delete erased answers from {}", self.plan.name(topic)), || {
+        let names: BTreeSet<_> = offsets.iter().map(|((topic, _), _)| self.plan.name(*topic)).collect();
+        a_while.until_done(&format!("delete {what} from {}", Vec::from_iter(names).join(", ")), || {
             self.refresh()?;
             let mut list = TopicPartitionList::new();
-            list.add_partition_offset(self.plan.name(topic), partition.0, rdkafka::Offset::Offset(offset.0))?;
+            for &((topic, partition), offset) in offsets {
+                list.add_partition_offset(self.plan.name(topic), partition.0, rdkafka::Offset::Offset(offset.0))?;
+            }
             let reply = block_on(self.client.delete_records(&list, &options(REQUEST_TIMEOUT)))?;
             reply.elements().iter().try_for_each(|element| element.error())
         })

@@ -56,13 +56,16 @@ pub(super) fn start(
                 // Not at the first miss: a broker that has just started may not know the topic yet.
                 misses[topic.0] =
                     if matches!(described, Err(Code::UnknownTopicOrPartition)) { misses[topic.0] + 1 } else { 0 };
-                if misses[topic.0] == 3 && plan.streams.iter().any(|stream| stream.input == topic) {
+                if misses[topic.0] == 3 && plan.is_an_input(topic) {
                     inbox.fail(Error::Unsafe(format!(
                         "the input topic {name} was deleted. Create it, and start under a new application id."
                     )));
                 }
                 let Ok(now) = described else { continue };
                 if std::mem::replace(&mut known[topic.0], (now.id, now.partitions)) != known[topic.0] {
+                    if plan.globals().contains(&topic) {
+                        inbox.fail(super::globals::has_changed(&name));
+                    }
                     tracing::warn!(topic = name, "a topic was made again or has grown; checking what that means");
                     inbox.report(Event::Doubt);
                 }

@@ -90,7 +90,8 @@ impl Erasures {
 
     pub(crate) fn cover_key(&self, key: &[u8], partition: Partition, offset: Offset) -> bool {
         let ends = self.have_keys().then(|| self.keys.get(&self.secret.digest(key))).flatten();
-        ends.and_then(|ends| ends.get(partition.0 as usize)).is_some_and(|&end| offset < end)
+        // An origin that is no place in the first input has no end to compare with.
+        ends.is_some_and(|ends| partition.0 < 0 || ends.get(partition.0 as usize).is_some_and(|&end| offset < end))
     }
 
     /// Of the id or the record key in a store key.

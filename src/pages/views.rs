@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::kafka::now;
 use crate::status::{History, Sample};
 use crate::time::millis;
-use crate::topology::{NamedStep, Plan};
+use crate::topology::{InletKind, NamedStep, Plan};
 use crate::{
     BreakerState, Condition, Diagnosis, ExternalStatus, Guard, LetterStatus, Monitor, Status, Tally, TaskStatus,
 };
@@ -54,12 +54,17 @@ fn streams(plan: &Plan, tallies: &[Tally]) -> Vec<Value> {
     let step = |step: &NamedStep| match step {
         NamedStep::Dedup => json!({ "kind": "dedup", "name": null }),
         NamedStep::Call(external) => json!({ "kind": "call", "name": plan.externals[external.0].name }),
-        NamedStep::Store(name, _) => json!({ "kind": "store", "name": name }),
+        NamedStep::Store(store) => json!({ "kind": "store", "name": store.name }),
     };
     let streams = plan.streams.iter().enumerate().map(|(index, stream)| {
+        let joined = stream.inlets.iter().skip(1).filter(|it| it.kind != InletKind::Routed);
+        let outputs = stream.outputs.iter().copied().chain(stream.onward.iter().map(|it| it.topic));
+        let outputs: Vec<_> = outputs.map(|it| plan.name(it)).collect();
         json!({
             "input": plan.name(stream.input),
-            "output": plan.name(stream.output),
+            "joined": Vec::from_iter(joined.map(|it| plan.name(it.topic))),
+            "output": outputs.first(),
+            "outputs": outputs,
             "dead_letters": plan.name(stream.dead_letters),
             "steps": Vec::from_iter(stream.steps.iter().map(step)),
             "tally": tallies.get(index).copied().unwrap_or_default(),
@@ -77,6 +82,7 @@ fn task(task: &TaskStatus) -> Value {
         "unfinished": task.unfinished,
         "oldest_undecided_ms": task.oldest_undecided.map(millis),
         "letters": letters(task.letters),
+        "stream_time_ms": task.stream_time,
     })
 }
 

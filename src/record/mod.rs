@@ -100,4 +100,18 @@ pub(crate) enum Fetched<'a> {
 /// The records of one partition that a driver has in hand.
 pub(crate) trait Feed {
     fn next(&mut self) -> Option<Fetched<'_>>;
+
+    /// What `next` would give.
+    fn head(&mut self) -> Head;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Head {
+    /// With its timestamp.
+    Record(Option<i64>),
+    End,
+    /// Nothing, and Kafka had no more at the last fetch.
+    CaughtUp,
+    /// Nothing, and more may be on its way.
+    Unfetched,
 }

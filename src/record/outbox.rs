@@ -71,6 +71,16 @@ impl Outbox {
         self.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
 
+    pub(crate) fn end(&self) -> (usize, usize) {
+        (self.entries.len(), self.bytes.len())
+    }
+
+    /// To an earlier `end`.
+    pub(crate) fn truncate(&mut self, (entries, bytes): (usize, usize)) {
+        self.entries.truncate(entries);
+        self.bytes.truncate(bytes);
+    }
+
     pub(crate) fn clear(&mut self) {
         self.entries.clear();
         self.bytes.clear();

@@ -3,6 +3,9 @@
 //! The order matters. Reading the group's stable offsets waits out a former owner that can still
 //! commit, so the changelogs' ends, read after that, are final.
 
+mod fit;
+mod globals;
+mod joined;
 mod obey;
 mod progress;
 mod resume;
@@ -12,6 +15,7 @@ mod sweep;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use globals::load_globals;
 pub(crate) use progress::{Progress, Report, offsets_left};
 pub(crate) use resume::refuse_a_large_backlog;
 pub(crate) use survey::{Survey, read_book};
@@ -239,6 +243,7 @@ impl Job<'_> {
         let Sweep { changes, is_partial, .. } =
             situation.sweep(&checkpoint, self.storage, self.space(task), self.room)?;
         if !is_partial {
+            situation.take_shape(&mut checkpoint);
             situation.obey(&mut checkpoint);
             situation.require_sources(&mut checkpoint)?;
             situation.take_next_errand(&mut checkpoint, &rules);

@@ -33,8 +33,9 @@ impl Situation<'_> {
             sweep.erase(storage, space, &erasures)?;
         }
         if resets {
-            sweep.reset_state(storage, space)?;
+            sweep.delete_state(storage, space, None)?;
         }
+        self.stores_to_empty(checkpoint).try_for_each(|name| sweep.delete_state(storage, space, Some(name)))?;
         Ok(sweep)
     }
 
@@ -43,7 +44,10 @@ impl Situation<'_> {
         let partition = &self.task.partition;
         for action in self.pending(checkpoint.orders.read_to) {
             match action {
-                Action::Replay { offsets, .. } => {
+                Action::Replay { offsets, resets_state } => {
+                    if *resets_state && offsets.contains_key(partition) {
+                        (checkpoint.annex.clock, checkpoint.annex.moments) = Default::default();
+                    }
                     // Retention may have moved on since the order was given.
                     let from = offsets.get(partition).map(|it| it.start.max(self.input.extent.start));
                     if let Some(from) = from.filter(|&from| from < checkpoint.input().read_to) {
@@ -52,10 +56,11 @@ impl Situation<'_> {
                 }
                 Action::Skip { source, topic, offsets } if *topic == self.facts[self.stream().source(*source)].id => {
                     let Some(offsets) = offsets.get(partition).cloned() else { continue };
-                    let mark = &mut checkpoint.sources[*source as usize];
+                    let mark = &mut checkpoint.sources[Source::DeadLetters.index()];
                     match source {
                         Source::Input => self.skip(checkpoint, &offsets),
                         Source::DeadLetters if mark.topic == *topic => *mark = mark.without(&offsets),
+                        Source::Joined(_) => {}
                         Source::DeadLetters => {
                             (*mark, checkpoint.first_letter) = (Mark::new(*topic, offsets.end, []), Offset(0))
                         }

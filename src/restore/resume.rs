@@ -9,8 +9,8 @@ use crate::error::Error;
 use crate::ids::{Generation, Offset, Partition, Source, TaskId, TopicId};
 use crate::orders::{Book, ErasureKey, Growth};
 use crate::store::Log;
-use crate::task::{Checkpoint, Mark, Obedience, Stamp};
-use crate::topology::{Facts, Plan, StreamPlan};
+use crate::task::{Annex, Checkpoint, Mark, Obedience, Stamp};
+use crate::topology::{Facts, Inlet, InletKind, Plan, StreamPlan};
 
 /// A mistyped application id must not buy a week of answers again.
 const MOST_UNASKED_BACKLOG: u64 = 100_000;
@@ -18,11 +18,11 @@ const MOST_UNASKED_BACKLOG: u64 = 100_000;
 /// For an application that has never committed. `input` has every partition.
 pub(crate) fn refuse_a_large_backlog(
     plan: &Plan,
-    stream: &StreamPlan,
+    inlet: &Inlet,
     input: &[Place],
     cluster: &mut dyn Cluster,
 ) -> Result<(), Interrupted> {
-    if plan.config.start_from.is_some() || stream.journal.is_none() {
+    if plan.config.start_from.is_some() || !inlet.pays || inlet.kind != InletKind::Stream {
         return Ok(());
     }
     let waiting: u64 = cluster.extents(input)?.iter().map(|extent| extent.start.until(extent.end)).sum();
@@ -34,7 +34,7 @@ pub(crate) fn refuse_a_large_backlog(
          make up to {waiting} paid calls. If the application id is mistyped, correct it. Otherwise set start_from \
          to earliest, latest or a time.",
         plan.config.application_id,
-        plan.name(stream.input)
+        plan.name(inlet.topic)
     ))
     .into())
 }
@@ -46,7 +46,7 @@ pub(super) struct Found {
 }
 
 impl Found {
-    fn offset(&self) -> Option<Offset> {
+    pub(super) fn offset(&self) -> Option<Offset> {
         self.committed.as_ref().map(|committed| committed.offset)
     }
 }
@@ -58,6 +58,8 @@ pub(super) struct Situation<'a> {
     pub(super) task: TaskId,
     pub(super) input: Found,
     pub(super) letters: Found,
+    /// Of the inlets after the first.
+    pub(super) joined: Vec<Found>,
     /// The changelogs show that the task has run before.
     pub(super) has_history: bool,
 }
@@ -79,6 +81,16 @@ impl Situation<'_> {
             .into());
         }
         let stamp = self.stamp_of(self.input.committed.as_ref())?;
+        if stamp.is_some_and(Stamp::is_of_a_joined_input) {
+            return Err(Error::Unsafe(format!(
+                "{} was merged or joined with another input, under whose name its stores, ids and answers are kept. Declare \
+                 that one first again, or leave all that behind with: {}",
+                self.input_name(),
+                self.reset_command(self.stream().input, self.input.offset().unwrap_or_default())
+            ))
+            .into());
+        }
+        stored.iter().try_for_each(|checkpoint| self.require_fit(checkpoint))?;
         let is_vouched_for = match &stored {
             Some(checkpoint) => stamp.is_none_or(|stamp| stamp.sequence == checkpoint.sequence),
             None => stamp.is_none() && (self.input.committed.is_some() || !self.has_history),
@@ -91,6 +103,7 @@ impl Situation<'_> {
             None => self.begin(cluster, unix_ms)?,
         };
         self.follow_letters(&mut checkpoint);
+        self.follow_joined(&mut checkpoint, cluster, unix_ms)?;
         checkpoint.orders.key_print = self.plan.config.erasure_key.as_ref().map(ErasureKey::print);
         // A missing or cleared stamp is put back, so that a later loss of the ledger shows.
         Ok((checkpoint, stamp.is_none()))
@@ -98,6 +111,10 @@ impl Situation<'_> {
 
     /// Comes after the orders, which may accept what it would refuse.
     pub(super) fn require_sources(&self, checkpoint: &mut Checkpoint) -> Result<(), Error> {
+        for (source, inlet) in self.stream().sources().skip(1) {
+            let mark = checkpoint.annex.joined.get(self.plan.name(inlet.topic));
+            mark.into_iter().try_for_each(|mark| self.require_present(source, mark))?;
+        }
         let [input, letters] = &mut checkpoint.sources;
         self.require_present(Source::Input, input)?;
         let (topic, start) = (self.stream().dead_letters, self.letters.extent.start);
@@ -123,17 +140,7 @@ impl Situation<'_> {
 
     fn begin(&self, cluster: &mut dyn Cluster, unix_ms: i64) -> Result<Checkpoint, Interrupted> {
         let stream = self.stream();
-        let (offset, began) = match self.input.offset() {
-            Some(offset) => (offset, None),
-            None => match self.first_point(cluster)? {
-                Point::Start => (self.input.extent.start, None),
-                Point::End => (self.input.extent.end, Some(unix_ms)),
-                point @ Point::Time(time) => {
-                    let found = cluster.offsets_at(&[(stream.input, self.task.partition)], point)?;
-                    (found.into_iter().fold(self.input.extent.end, Offset::min), Some(time))
-                }
-            },
-        };
+        let (offset, began) = self.first_offset(Source::Input, cluster, unix_ms)?;
         let letters = self.letters.offset().unwrap_or(self.letters.extent.end);
         Ok(Checkpoint {
             sequence: 0,
@@ -145,6 +152,7 @@ impl Situation<'_> {
             log_topics: Log::BOTH.map(|log| stream.log(log).map(|topic| self.facts[topic].id)),
             journal: None,
             account: Default::default(),
+            annex: Annex::default(),
             first_letter: letters,
             orders: Obedience {
                 topic: self.facts[stream.orders].id,
@@ -159,16 +167,48 @@ impl Situation<'_> {
         })
     }
 
+    pub(super) fn found(&self, source: Source) -> &Found {
+        match source {
+            Source::Input => &self.input,
+            Source::DeadLetters => &self.letters,
+            Source::Joined(_) => &self.joined[source.inlet() - 1],
+        }
+    }
+
+    /// Of an input that the task has not read before, with the time that it was told to start from.
+    pub(super) fn first_offset(
+        &self,
+        source: Source,
+        cluster: &mut dyn Cluster,
+        unix_ms: i64,
+    ) -> Result<(Offset, Option<i64>), Interrupted> {
+        let (inlet, found) = (self.stream().inlet(source), self.found(source));
+        let point = match (inlet.kind, found.offset()) {
+            (InletKind::Table, _) => Point::Start,
+            (_, Some(offset)) => return Ok((offset, None)),
+            (InletKind::Stream, None) => self.first_point(inlet, cluster)?,
+            (_, None) => Point::Start,
+        };
+        Ok(match point {
+            Point::Start => (found.extent.start, None),
+            Point::End => (found.extent.end, Some(unix_ms)),
+            Point::Time(time) => {
+                let at = cluster.offsets_at(&[(inlet.topic, self.task.partition)], point)?;
+                (at.into_iter().fold(found.extent.end, Offset::min), Some(time))
+            }
+        })
+    }
+
     /// Once any partition has committed, the others start as it did, whatever the setting says now.
-    fn first_point(&self, cluster: &mut dyn Cluster) -> Result<Point, Interrupted> {
-        let input = self.stream().input;
+    fn first_point(&self, inlet: &Inlet, cluster: &mut dyn Cluster) -> Result<Point, Interrupted> {
+        let input = inlet.topic;
         let all: Vec<_> = (0..self.facts[input].partitions).map(|partition| (input, Partition(partition))).collect();
         if let Some(committed) =
             cluster.glimpse_offsets(&all)?.iter().flatten().find(|committed| !committed.metadata.is_empty())
         {
             return Ok(self.stamp_of(Some(committed))?.and_then(|stamp| stamp.began).map_or(Point::Start, Point::Time));
         }
-        refuse_a_large_backlog(self.plan, self.stream(), &all, cluster)?;
+        refuse_a_large_backlog(self.plan, inlet, &all, cluster)?;
         Ok(match self.plan.config.start_from {
             Some(StartFrom::Latest) => Point::End,
             Some(StartFrom::Time(time)) => Point::Time(crate::time::unix_ms(time)),
@@ -221,7 +261,8 @@ impl Situation<'_> {
         match offset.cmp(&at) {
             Ordering::Equal => {}
             Ordering::Greater => self.skip(&mut checkpoint, &(at..offset)),
-            Ordering::Less if self.stream().state.is_some() && !self.plan.config.keep_state_on_replay => {
+            Ordering::Less if self.stream().inlets[0].is_transit() => {}
+            Ordering::Less if self.plan.feeds_a_store(self.stream()) && !self.plan.config.keep_state_on_replay => {
                 return Err(Error::Unsafe(format!(
                     "the offset of {} was moved back from {at} to {offset}, but the stream's stores already reflect those \
                      records. Set keep_state_on_replay to apply them again, or undo it with: {}",
@@ -237,14 +278,14 @@ impl Situation<'_> {
     pub(super) fn skip(&self, checkpoint: &mut Checkpoint, offsets: &Range<Offset>) {
         tracing::warn!("{} skips from offset {} to {}", self.input_name(), offsets.start, offsets.end);
         checkpoint.give_up(offsets);
-        checkpoint.sources[Source::Input as usize] = checkpoint.input().without(offsets);
+        checkpoint.sources[Source::Input.index()] = checkpoint.input().without(offsets);
     }
 
     pub(super) fn replay(&self, checkpoint: &mut Checkpoint, from: Offset) {
         checkpoint.give_up(&(from..Offset::MAX));
         checkpoint.generation.0 += 1;
         checkpoint.replays.push((checkpoint.generation, from..Offset::MAX));
-        checkpoint.sources[Source::Input as usize] = checkpoint.input().rewound_to(from);
+        checkpoint.sources[Source::Input.index()] = checkpoint.input().rewound_to(from);
         tracing::info!("{} replays from offset {from}, as generation {}", self.input_name(), checkpoint.generation.0);
     }
 
@@ -252,7 +293,7 @@ impl Situation<'_> {
     /// operator's word to skip those below it.
     fn follow_letters(&self, checkpoint: &mut Checkpoint) {
         let (id, mark) =
-            (self.facts[self.stream().dead_letters].id, &mut checkpoint.sources[Source::DeadLetters as usize]);
+            (self.facts[self.stream().dead_letters].id, &mut checkpoint.sources[Source::DeadLetters.index()]);
         if let Some(offset) = self.letters.offset() {
             *mark = if mark.topic == id { mark.skipped_to(offset) } else { Mark::new(id, offset, []) };
             checkpoint.first_letter = offset;
@@ -261,18 +302,18 @@ impl Situation<'_> {
 
     fn require_present(&self, source: Source, mark: &Mark) -> Result<(), Error> {
         let topic = self.stream().source(source);
-        let Range { start, end } = if source == Source::Input { &self.input } else { &self.letters }.extent;
-        let (name, at) = (format!("{}[{}]", self.plan.name(topic), self.task.partition), mark.first_unfinished());
+        let Range { start, end } = self.found(source).extent;
+        let (name, at) = (self.name_of(source), mark.first_unfinished());
         if at < start {
             return Err(Error::Unsafe(format!(
                 "{name} now starts at offset {start}, but this application stopped at {at}. Up to {} records were \
                  deleted before they were processed. To accept the gap and go on: {}",
                 start.0 - at.0,
-                self.skip_command(
-                    if source == Source::Input { "--to-earliest" } else { "--dlq --to-earliest" },
-                    topic,
-                    start
-                )
+                match source {
+                    Source::Input => self.skip_command("--to-earliest", topic, start),
+                    Source::DeadLetters => self.skip_command("--dlq --to-earliest", topic, start),
+                    Source::Joined(_) => self.reset_command(topic, start),
+                }
             )));
         }
         if mark.read_to > end {
@@ -285,7 +326,7 @@ impl Situation<'_> {
         Ok(())
     }
 
-    fn stamp_of(&self, committed: Option<&GroupOffset>) -> Result<Option<Stamp>, Error> {
+    pub(super) fn stamp_of(&self, committed: Option<&GroupOffset>) -> Result<Option<Stamp>, Error> {
         committed.map_or(Ok(None), |committed| Stamp::read(&committed.metadata)).map_err(|_| {
             Error::Unsafe(format!("a later release committed the offset of {}. Run that release.", self.input_name()))
         })
@@ -314,7 +355,7 @@ impl Situation<'_> {
         }
     }
 
-    fn reset_command(&self, topic: TopicId, offset: Offset) -> String {
+    pub(super) fn reset_command(&self, topic: TopicId, offset: Offset) -> String {
         format!(
             "kafka-consumer-groups.sh --bootstrap-server {} --group {} --reset-offsets --topic {}:{} --to-offset {offset} --execute",
             self.plan.config.brokers,
@@ -329,6 +370,10 @@ impl Situation<'_> {
     }
 
     fn input_name(&self) -> String {
-        format!("{}[{}]", self.plan.name(self.stream().input), self.task.partition)
+        self.name_of(Source::Input)
+    }
+
+    pub(super) fn name_of(&self, source: Source) -> String {
+        format!("{}[{}]", self.plan.name(self.stream().source(source)), self.task.partition)
     }
 }

@@ -33,8 +33,10 @@ impl<'a> Survey<'a> {
             };
             Vec::from_iter(tasks.iter().flat_map(of_task).collect::<BTreeSet<_>>())
         };
-        let (sources, all) =
-            (places(|role| matches!(role, Role::Input | Role::DeadLetters)), places(|role| role != Role::Output));
+        let (sources, all) = (
+            places(|role| matches!(role, Role::Input | Role::Transit | Role::DeadLetters)),
+            places(|role| role.is_of_tasks() || role == Role::Orders),
+        );
         let committed = sources.iter().copied().zip(cluster.stable_offsets(&sources)?).collect();
         let extents: BTreeMap<_, _> = all.iter().copied().zip(cluster.extents(&all)?).collect();
         let book = read_book(
@@ -68,6 +70,7 @@ impl<'a> Survey<'a> {
             task,
             input: found(Source::Input),
             letters: found(Source::DeadLetters),
+            joined: stream.sources().skip(1).map(|(source, _)| found(source)).collect(),
             has_history: self.extent(stream.ledger, task).start > Offset(0) || has_state,
         }
     }

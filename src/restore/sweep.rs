@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use crate::error::Error;
 use crate::orders::Erasures;
-use crate::store::{Key, Kind, Space, Storage, Value, format};
+use crate::store::{Key, Kind, Space, Storage, Value, format, split_key};
 use crate::task::Claim;
 
 /// Changes for one transaction.
@@ -42,10 +42,31 @@ impl Sweep {
         })
     }
 
-    pub(crate) fn reset_state(&mut self, storage: &dyn Storage, space: Space) -> Result<(), Error> {
-        self.visit(storage, space, Kind::State, |sweep, key, _| {
-            sweep.change(key.into(), Value::new());
-            Ok(())
+    /// Of the store with this name, or of all.
+    pub(crate) fn delete_state(
+        &mut self,
+        storage: &dyn Storage,
+        space: Space,
+        store: Option<&str>,
+    ) -> Result<(), Error> {
+        self.delete_state_where(storage, space, |key| {
+            store.is_none_or(|it| split_key(key).unwrap_or_default().0 == it.as_bytes())
+        })
+    }
+
+    fn delete_state_where(
+        &mut self,
+        storage: &dyn Storage,
+        space: Space,
+        is_meant: impl Fn(&[u8]) -> bool,
+    ) -> Result<(), Error> {
+        Kind::OF_STATE.into_iter().try_for_each(|kind| {
+            self.visit(storage, space, kind, |sweep, key, _| {
+                if is_meant(key) {
+                    sweep.change(key.into(), Value::new());
+                }
+                Ok(())
+            })
         })
     }
 
@@ -67,7 +88,10 @@ impl Sweep {
             Ok(())
         })?;
         // Whatever the room: once its claim is gone, nothing leads to an answer.
-        for (kind, found) in [(Kind::Answer, &events), (Kind::Doubt, &events), (Kind::Recent, &their_keys)] {
+        let none = foldhash::HashSet::default();
+        for (kind, found) in
+            [(Kind::Answer, &events), (Kind::Doubt, &events), (Kind::Recent, &their_keys), (Kind::Memo, &none)]
+        {
             storage.scan(space, &kind.only_key(), &mut |key, _| {
                 let id = erasures.digest_of(key);
                 if found.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
@@ -76,11 +100,6 @@ impl Sweep {
                 Ok(Continue(()))
             })?;
         }
-        self.visit(storage, space, Kind::State, |sweep, key, _| {
-            if erasures.have_key(&erasures.digest_of(key)) {
-                sweep.change(key.into(), Value::new());
-            }
-            Ok(())
-        })
+        self.delete_state_where(storage, space, |key| erasures.have_key(&erasures.digest_of(key)))
     }
 }

@@ -150,6 +150,7 @@ impl History {
                 it.vitals.fetchable > 0 && matches!(it.condition, Condition::Healthy | Condition::Kafka)
             }),
             withheld_for: vitals.withheld_for,
+            stalled_for: vitals.stalled_for,
             letters_waiting: status.letters.waiting,
             set_aside: lately.transient_letters + lately.fallbacks,
             longest_queue: vitals.longest_queue,

@@ -60,6 +60,8 @@ pub struct TaskStatus {
     pub oldest_undecided: Option<Duration>,
     /// As in [`Status`], for this partition.
     pub letters: LetterStatus,
+    /// How far event time has got, in milliseconds since 1970, where a step goes by it.
+    pub stream_time: Option<i64>,
 }
 
 /// How far along a partition is with its owner.

@@ -26,6 +26,8 @@ pub(crate) struct Vitals {
     pub(crate) fetchable: u64,
     /// The longest that such a transaction has kept a partition waiting.
     pub(crate) withheld_for: Duration,
+    /// The longest that a partition has waited for a codec now.
+    pub(crate) stalled_for: Duration,
     /// Permanent letters that are their record's fault, and the cause of the last.
     pub(crate) rejected: (u64, Option<Cause>),
     /// Of the keys whose records wait for each other now.
@@ -56,6 +58,7 @@ impl Vitals {
             is_stopping: self.is_stopping || other.is_stopping,
             fetchable: self.fetchable + other.fetchable,
             withheld_for: self.withheld_for.max(other.withheld_for),
+            stalled_for: self.stalled_for.max(other.stalled_for),
             rejected: (self.rejected.0 + other.rejected.0, self.rejected.1.or(other.rejected.1)),
             longest_queue: self.longest_queue.max(other.longest_queue),
             is_full: self.is_full || other.is_full,

@@ -4,12 +4,13 @@
 //! a busy key costs one changelog record a batch and far fewer disk writes. Until it is saved it
 //! lives only here. The cache goes with its task after any failure, so it never needs to undo.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use indexmap::map::Entry as Slot;
 
-use super::{Key, Kind, Log, Selection, Snapshot, Space, Storage, StoreName, Value, format};
+use super::{Key, Kind, Log, Selection, Snapshot, Space, Storage, StoreName, Value, Visitor, format};
 use crate::error::Error;
 use crate::ids::Partition;
 use crate::record::{Outbox, Outgoing};
@@ -91,6 +92,23 @@ impl Cache {
         selection.add_stored((&*self.storage, self.space, partition), store, |key| self.entries.contains_key(key))
     }
 
+    pub(crate) fn storage(&self) -> &dyn Storage {
+        &*self.storage
+    }
+
+    /// Those that have a value here, in no order.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries.iter().filter(|(_, entry)| entry.stored().is_some()).map(|(key, _)| &**key)
+    }
+
+    /// As `Storage::scan`, over the keys that have no entry here.
+    pub(crate) fn scan_stored(&self, from: &[u8], visit: &mut Visitor<'_>) -> Result<(), Error> {
+        self.storage.scan(self.space, from, &mut |key, value| match self.entries.contains_key(key) {
+            true => Ok(ControlFlow::Continue(())),
+            false => visit(key, value),
+        })
+    }
+
     /// An empty value deletes the key.
     pub(crate) fn put(&mut self, key: Key, value: Value) {
         let added = weight(&key, &value);
@@ -143,7 +161,7 @@ impl Cache {
             if entry.stage == Stage::Saving {
                 entry.stage = Stage::Saved;
             }
-            entry.stage != Stage::Saved || Kind::log_of(key) == Log::State
+            entry.stage != Stage::Saved || Kind::log_of(key) == Log::State && entry.stored().is_some()
         });
     }
 

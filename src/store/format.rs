@@ -60,6 +60,15 @@ pub(crate) fn decode<T: DeserializeOwned>(stored: &[u8]) -> Result<T, FormatErro
     read(body(stored)?)
 }
 
+/// A value, and a second that may follow it.
+pub(crate) fn decode_with_rest<T: DeserializeOwned, R: DeserializeOwned>(
+    stored: &[u8],
+) -> Result<(T, Option<R>), FormatError> {
+    let body = body(stored)?;
+    let (value, length) = bincode::serde::decode_from_slice(body, config()).map_err(|_| FormatError::Mismatch)?;
+    Ok((value, (length < body.len()).then(|| read(&body[length..])).transpose()?))
+}
+
 /// Encodes a user's type, and proves that it reads back: a value that does not would stop its
 /// partition for good once committed.
 pub(crate) fn encode_checked<T: Serialize + DeserializeOwned>(value: &T) -> Result<Value, FormatError> {

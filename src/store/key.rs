@@ -1,6 +1,4 @@
-//! Store keys: a kind, the store's name, and the length-prefixed key.
-//!
-//! Nothing follows the key yet. The prefix lets an ordered suffix follow it, as windows need.
+//! Store keys: a kind, the store's name, and the length-prefixed key, which a suffix may follow.
 
 use smallvec::SmallVec;
 
@@ -8,6 +6,8 @@ use super::Log;
 use crate::ids::Partition;
 
 pub(crate) type Key = SmallVec<[u8; 24]>;
+
+const TIME: usize = size_of::<i64>();
 
 /// The first byte of a key. Another layout of keys takes new numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,11 +27,18 @@ pub(crate) enum Kind {
     Doubt = 8,
     /// A record key's last answer, for a fallback.
     Recent = 9,
+    /// State that falls due. Between the name and the key are the number of its clock or side, and its time.
+    Timed = 10,
+    /// What the steps that run once gave for a record that has a dead letter.
+    Memo = 11,
 }
 
 impl Kind {
     /// What is stored under a call's id.
     pub(crate) const OF_CALLS: [Self; 2] = [Self::Answer, Self::Doubt];
+
+    /// What the topology's own stores hold.
+    pub(crate) const OF_STATE: [Self; 2] = [Self::State, Self::Timed];
 
     pub(crate) fn of(key: &[u8]) -> Option<Self> {
         let all = [
@@ -44,6 +51,8 @@ impl Kind {
             Self::Ticket,
             Self::Doubt,
             Self::Recent,
+            Self::Timed,
+            Self::Memo,
         ];
         all.into_iter().find(|&kind| key.first() == Some(&(kind as u8)))
     }
@@ -61,13 +70,13 @@ impl Kind {
     }
 
     pub(crate) fn log_of(key: &[u8]) -> Log {
-        if key.first() == Some(&(Self::State as u8)) { Log::State } else { Log::Ledger }
+        if Self::OF_STATE.iter().any(|&kind| key.first() == Some(&(kind as u8))) { Log::State } else { Log::Ledger }
     }
 
     pub(crate) fn expires(key: &[u8]) -> bool {
         matches!(
             Self::of(key),
-            Some(Self::Answer | Self::Claim | Self::Erased | Self::Ticket | Self::Doubt | Self::Recent)
+            Some(Self::Answer | Self::Claim | Self::Erased | Self::Ticket | Self::Doubt | Self::Recent | Self::Memo)
         )
     }
 }
@@ -83,6 +92,31 @@ impl StoreName {
         let mut prefix = kind.only_key();
         push_prefixed(&mut prefix, name.as_bytes());
         Self { name: name.to_owned(), prefix }
+    }
+
+    pub(crate) fn timed(name: &str, number: u8) -> Self {
+        let mut store = Self::new(Kind::Timed, name);
+        store.prefix.push(number);
+        store
+    }
+
+    pub(crate) fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
+    /// Of a timed store. Its keys are in the order of their times.
+    pub(crate) fn key_at(&self, time: i64, id: &[u8]) -> Key {
+        let mut key = Key::with_capacity(self.prefix.len() + TIME + 1 + id.len());
+        key.extend_from_slice(&self.prefix);
+        key.extend_from_slice(&(time ^ i64::MIN).to_be_bytes());
+        push_prefixed(&mut key, id);
+        key
+    }
+
+    /// `None` for a key of another store.
+    pub(crate) fn timer_in<'a>(&self, key: &'a [u8]) -> Option<(i64, &'a [u8])> {
+        let (time, mut rest) = key.strip_prefix(&*self.prefix)?.split_first_chunk()?;
+        Some((i64::from_be_bytes(*time) ^ i64::MIN, take_prefixed(&mut rest)?))
     }
 
     pub(crate) fn as_str(&self) -> &str {
@@ -113,7 +147,9 @@ impl StoreName {
 /// The store's name, and the id or record key.
 pub(crate) fn split_key(key: &[u8]) -> Option<(&[u8], &[u8])> {
     let mut rest = key.get(1..)?;
-    Some((take_prefixed(&mut rest)?, take_prefixed(&mut rest)?))
+    let name = take_prefixed(&mut rest)?;
+    let mut rest = rest.get(if key[0] == Kind::Timed as u8 { 1 + TIME } else { 0 }..)?;
+    Some((name, take_prefixed(&mut rest)?))
 }
 
 fn take_prefixed<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
@@ -164,6 +200,9 @@ mod tests {
         let long = StoreName::new(Kind::State, "s").key(&[7; 255]);
         assert_eq!(&long[..9], b"\x04\x01s\xff\0\0\0\xff\x07");
         assert_eq!(split_key(&long), Some((&b"s"[..], &[7; 255][..])));
+        let (store, golden) = (StoreName::timed("w", 1), b"\x0a\x01w\x01\x80\0\0\0\0\0\x01\x02\x01k");
+        assert_eq!((&*store.key_at(0x102, b"k"), store.timer_in(golden)), (&golden[..], Some((0x102, &b"k"[..]))));
+        assert!(store.key_at(-1, b"k") < store.key_at(0, b"") && split_key(golden) == Some((b"w", b"k")));
         assert_eq!(Space::new("in", Partition(3)).0, [72, 6, 141, 138, 86, 222, 249, 166, 0, 0, 0, 3]);
     }
 }

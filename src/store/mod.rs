@@ -2,6 +2,7 @@
 
 mod cache;
 pub(crate) mod format;
+pub(crate) mod global;
 pub(crate) mod journal;
 mod key;
 mod loader;

@@ -1,13 +1,16 @@
 //! What a task writes in every transaction so that its next owner can go on.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::Clock;
+use super::offsets::Moments;
 use crate::error::Error;
 use crate::guard::Account;
 use crate::ids::{Generation, Offset, Source};
-use crate::store::format;
+use crate::store::{Value, format};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -18,7 +21,7 @@ pub(crate) struct Checkpoint {
     pub(crate) replays: Vec<(Generation, Range<Offset>)>,
     /// The time that the application was told to start from, if any.
     pub(crate) began: Option<i64>,
-    /// The highest timestamp admitted.
+    /// Only where a step goes by it.
     pub(crate) stream_time: Option<i64>,
     pub(crate) partitions: i32,
     /// Topic ids, indexed by log.
@@ -31,6 +34,22 @@ pub(crate) struct Checkpoint {
     pub(crate) first_letter: Offset,
     pub(crate) orders: Obedience,
     pub(crate) account: Account,
+    /// Stored after the rest, and only if it holds anything.
+    #[serde(skip)]
+    pub(crate) annex: Annex,
+}
+
+/// What only streams with stores, several inputs or event time need.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Annex {
+    /// Of the topology that wrote the stores.
+    pub(crate) shape: BTreeMap<String, String>,
+    /// The inputs after the first, by topic.
+    pub(crate) joined: BTreeMap<String, Mark>,
+    pub(crate) clock: Option<Clock>,
+    /// By topic.
+    pub(crate) moments: BTreeMap<String, Moments>,
+    pub(crate) timers_fired: u64,
 }
 
 /// How far an operator's orders have been carried out.
@@ -58,19 +77,29 @@ pub(crate) struct Errand {
 
 impl Checkpoint {
     pub(crate) fn read(stored: &[u8]) -> Result<Self, Error> {
-        format::decode(stored).map_err(|error| {
+        let (checkpoint, annex) = format::decode_with_rest(stored).map_err(|error| {
             Error::Unsafe(format!("a checkpoint cannot be read: {error}. Run the release that wrote it."))
-        })
+        })?;
+        Ok(Self { annex: annex.unwrap_or_default(), ..checkpoint })
+    }
+
+    pub(crate) fn stored(&self) -> Value {
+        let has_annex = self.annex != Annex::default();
+        if has_annex { format::encode(&(self, &self.annex)) } else { format::encode(self) }.unwrap_or_default()
     }
 
     pub(crate) fn input(&self) -> &Mark {
-        &self.sources[Source::Input as usize]
+        &self.sources[Source::Input.index()]
     }
 
-    /// The positions that move as the task reads, indexed by source.
-    pub(super) fn moving_marks(&mut self) -> [&mut Mark; 2] {
+    /// The position that moves as the task reads the source.
+    pub(super) fn moving_mark(&mut self, source: Source, topic: &str) -> Option<&mut Mark> {
         let [input, letters] = &mut self.sources;
-        [input, self.orders.errand.as_mut().map_or(letters, |errand| &mut errand.mark)]
+        match source {
+            Source::Input => Some(input),
+            Source::DeadLetters => Some(self.orders.errand.as_mut().map_or(letters, |errand| &mut errand.mark)),
+            Source::Joined(_) => self.annex.joined.get_mut(topic),
+        }
     }
 
     /// Notes that the present generation will never read what it has yet to do of these offsets.
@@ -177,6 +206,15 @@ pub(crate) struct Stamp {
 pub(crate) struct LaterRelease;
 
 impl Stamp {
+    /// For the offsets of a task's later inputs, which have no ledger of their own.
+    pub(crate) fn joined(self) -> Self {
+        Self { sequence: 0, ..self }
+    }
+
+    pub(crate) fn is_of_a_joined_input(self) -> bool {
+        self.sequence == 0
+    }
+
     /// The postscript is for those who watch. Nothing that is promised depends on it.
     pub(crate) fn write(self, transactional_id: &str, postscript: &str) -> String {
         let began = self.began.map_or_else(|| "-".to_owned(), |began| began.to_string());
@@ -238,12 +276,27 @@ mod tests {
                 cache_hits: 2,
                 duplicates: 3,
             },
+            annex: Annex::default(),
         };
         let golden =
             b"\x01\x09\x01\x01\x01\x04\x10\x00\x01\x06\x08\x01\x05\x00\x01\x06\x0e\x08\x28\x02\x0a\x02\x03\x01\
               \x09\x02\x00\x02\x01\x04\x06\x01\x08\x09\x0a\x00\x0c\x01\x01\x08\x10\x01\x01x\0\0\0\0\0\0\0\0\0\x02\x03";
-        assert_eq!(&*format::encode(&checkpoint).unwrap(), golden);
-        assert_eq!(format::decode(golden), Ok(checkpoint));
+        assert_eq!((&*checkpoint.stored(), Checkpoint::read(golden)), (&golden[..], Ok(checkpoint.clone())));
+
+        let annex = Annex {
+            shape: [("s".into(), "t".into())].into(),
+            joined: [("j".into(), Mark::new(1, Offset(2), []))].into(),
+            clock: Some(Clock { highest: Some(3), leap: None, holds: [("r".into(), vec![4])].into() }),
+            moments: [("j".into(), vec![[5, 1, 6]])].into(),
+            timers_fired: 7,
+        };
+        let golden = [
+            &golden[..],
+            b"\x01\x01s\x01t\x01\x01j\x01\x04\0\x01\x01\x06\0\x01\x01r\x01\x08\x01\x01j\x01\x0a\x02\x0c\x07",
+        ]
+        .concat();
+        let checkpoint = Checkpoint { annex, ..checkpoint };
+        assert_eq!((&*checkpoint.stored(), Checkpoint::read(&golden)), (&*golden, Ok(checkpoint.clone())));
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Letters {
             return Ok(None);
         };
         let state = match self.accounts.get(&record.partition) {
-            _ if self.identifier.has_erased(letter.content(&mut self.headers), self.unix_ms)? => Some(State::Erased),
+            _ if self.identifier.has_erased(letter.content(&mut self.headers), &letter.trip, self.unix_ms)? => {
+                Some(State::Erased)
+            }
             account => account.and_then(|account| account.state_of(&letter)),
         };
         let state = state.unwrap_or(if letter.is_transient { State::Waiting } else { State::Parked });
@@ -101,8 +103,8 @@ impl Letters {
         self.accounts.get(&letter.record.partition).is_some_and(|account| account.rules.ruling(letter).is_some())
     }
 
-    pub(crate) fn ids(&mut self, letter: &Letter<'_>) -> Vec<Key> {
-        self.identifier.ids(letter.content(&mut self.headers))
+    pub(crate) fn ids(&mut self, letter: &Letter<'_>) -> Result<Vec<Key>, Error> {
+        self.identifier.ids_on(letter.content(&mut self.headers), &letter.trip)
     }
 }
 
@@ -120,7 +122,9 @@ impl Account {
         match self.rules.ruling(letter) {
             Some((_, settlement)) if settlement.way == Way::Discard => Some(State::Discarded),
             Some(&(order, _)) if is_served(order) => Some(State::Redriven),
-            _ if self.checkpoint.is_replayed(letter.trip.generation, letter.origin) => Some(State::Replayed),
+            _ if letter.is_of_the_input() && self.checkpoint.is_replayed(letter.trip.generation, letter.origin) => {
+                Some(State::Replayed)
+            }
             _ if letter.is_transient && letter.record.offset < self.checkpoint.first_letter => Some(State::Unknown),
             _ if self.outstanding.has_redriven(letter) => Some(State::Redriven),
             ruling => ruling.map(|_| State::Queued),

@@ -3,8 +3,9 @@
 use std::str::FromStr;
 
 use super::Failure;
+use super::transit::{Transit, lineage};
 use crate::error::Error;
-use crate::ids::{Generation, Offset, Source};
+use crate::ids::{Generation, Offset, Partition, Source};
 use crate::record::{Header, HeaderBuf, Headers, Record};
 use crate::topology::{Plan, StreamPlan};
 
@@ -21,6 +22,8 @@ const REDRIVES: &str = "umavez.redrives";
 const APPLICATION: &str = "umavez.application";
 pub(crate) const GENERATION: &str = "umavez.generation";
 const TIMESTAMP: &str = "umavez.timestamp";
+/// The partition that a record was sent to by its id, which is its letter's.
+const ROUTED: &str = "umavez.routed";
 pub(super) const TRUNCATED: &str = "umavez.truncated";
 
 /// On a letter's copy in the input topic.
@@ -28,7 +31,8 @@ pub(crate) const REPUBLISHED: &str = "umavez.republished";
 /// On an output: where its record is in the input.
 pub(crate) const ORIGIN: &str = "umavez.origin";
 
-const ADDED: [&str; 14] = [
+const ADDED: [&str; 15] = [
+    ROUTED,
     REPUBLISHED,
     TOPIC,
     PARTITION,
@@ -51,6 +55,8 @@ const THIS_VERSION: u32 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Trip {
     pub(super) source: Source,
+    /// Whose steps it takes. `None` for a timer, whose source is the input unless it comes from a letter.
+    pub(crate) inlet: Option<Source>,
     /// In that source. The record itself shows its offset in the input.
     pub(super) offset: Offset,
     pub(crate) generation: Generation,
@@ -64,12 +70,19 @@ pub(crate) struct Trip {
     pub(super) written: i64,
     /// Its letter is for a call in doubt. Only an operator redrives such a one.
     pub(super) was_parked_in_doubt: bool,
+    /// Its place among the records of other inputs. For a timer it is that of its store among the others.
+    pub(super) turn: i64,
+    /// The stream time before it was read. Timers up to it come first.
+    pub(super) stream_time: Option<i64>,
+    /// What a record of a repartition tells of itself.
+    pub(super) transit: Option<Transit>,
 }
 
 impl Trip {
     pub(super) fn first(offset: Offset, generation: Generation) -> Self {
         Self {
             source: Source::Input,
+            inlet: Some(Source::Input),
             offset,
             generation,
             attempts: 0,
@@ -77,7 +90,30 @@ impl Trip {
             has_ticket: false,
             written: 0,
             was_parked_in_doubt: false,
+            turn: 0,
+            stream_time: None,
+            transit: None,
         }
+    }
+
+    /// The stream time by which it may be late.
+    pub(super) fn judged_at(&self) -> Option<i64> {
+        self.stream_time.max(self.transit.and_then(|transit| transit.stream_time))
+    }
+
+    /// What tells the record from every other that its task may see, and is the same in a replay or a redrive.
+    pub(super) fn origin_of(&self, record: Record<'_>) -> (Partition, Offset) {
+        match (self.transit, self.inlet) {
+            (Some(transit), _) => (transit.partition, transit.offset),
+            (None, Some(Source::Input)) => (record.partition, record.offset),
+            (None, Some(joined)) => (lineage(record.partition, &[joined.inlet() as u8]), record.offset),
+            (None, None) => (lineage(record.partition, record.value.unwrap_or_default()), record.offset),
+        }
+    }
+
+    /// Whether a tracker has its offset.
+    pub(super) fn was_read(&self) -> bool {
+        self.inlet.is_some() || self.source == Source::DeadLetters
     }
 }
 
@@ -86,7 +122,9 @@ pub(crate) struct Letter<'a> {
     /// As it is in the dead-letter topic.
     pub(crate) record: Record<'a>,
     pub(crate) trip: Trip,
-    /// These two are the input record's.
+    /// These four are the input record's. A timer's topic is the changelog that held it.
+    pub(crate) topic: &'a str,
+    pub(crate) partition: Partition,
     pub(crate) origin: Offset,
     pub(crate) timestamp: Option<i64>,
     pub(crate) is_transient: bool,
@@ -100,16 +138,21 @@ impl<'a> Letter<'a> {
     pub(crate) fn content(&self, headers: &'a mut HeaderBuf) -> Record<'a> {
         headers.clear();
         headers.extend(own_headers(self.record.headers));
-        Record { offset: self.origin, timestamp: self.timestamp, headers: headers.view(), ..self.record }
+        let Self { partition, origin: offset, timestamp, .. } = *self;
+        Record { partition, offset, timestamp, headers: headers.view(), ..self.record }
+    }
+
+    /// Whether its record was read from the first input by the task that has the letter.
+    pub(crate) fn is_of_the_input(&self) -> bool {
+        self.trip.inlet == Some(Source::Input) && self.partition == self.record.partition
     }
 }
 
 /// Whose letters they are.
 #[derive(Clone, Copy)]
 pub(crate) struct Sender<'a> {
-    application: &'a str,
-    topic: &'a str,
-    letters: &'a str,
+    plan: &'a Plan,
+    stream: &'a StreamPlan,
 }
 
 /// The headers that the record had in the input.
@@ -118,20 +161,27 @@ pub(super) fn own_headers(headers: Headers<'_>) -> impl Iterator<Item = Header<'
 }
 
 impl<'a> Sender<'a> {
-    pub(crate) fn of(plan: &'a Plan, stream: &StreamPlan) -> Self {
-        let (topic, letters) = (plan.name(stream.input), plan.name(stream.dead_letters));
-        Self { application: &plan.config.application_id, topic, letters }
+    pub(crate) fn of(plan: &'a Plan, stream: &'a StreamPlan) -> Self {
+        Self { plan, stream }
+    }
+
+    pub(super) fn topic_of(self, inlet: Option<Source>) -> &'a str {
+        let topic = inlet.map(|source| self.stream.source(source)).or(self.stream.state);
+        topic.map_or("", |topic| self.plan.name(topic))
     }
 
     pub(super) fn describe(
         self,
-        record: Record<'_>,
+        (record, here): (Record<'_>, Partition),
         trip: Trip,
         failure: &Failure,
         is_transient: bool,
         headers: &mut HeaderBuf,
     ) {
-        headers.add(TOPIC, self.topic);
+        if record.partition != here {
+            headers.add_number(ROUTED, here.0);
+        }
+        headers.add(TOPIC, self.topic_of(trip.inlet));
         headers.add_number(PARTITION, record.partition.0);
         headers.add_number(OFFSET, record.offset.0);
         headers.add(EXCEPTION, failure.cause.name());
@@ -140,7 +190,7 @@ impl<'a> Sender<'a> {
         headers.add(CLASS, if is_transient { "transient" } else { "permanent" });
         headers.add_number(ATTEMPTS, trip.attempts);
         headers.add_number(REDRIVES, trip.redrives);
-        headers.add(APPLICATION, self.application);
+        headers.add(APPLICATION, &self.plan.config.application_id);
         headers.add_number(GENERATION, trip.generation.0);
         headers.add_number(TIMESTAMP, record.timestamp.unwrap_or(-1));
     }
@@ -154,17 +204,29 @@ impl<'a> Sender<'a> {
             }
         }
         let text = |name| values[ADDED.iter().position(|&added| added == name)?];
-        if (text(APPLICATION), text(TOPIC)) != (Some(self.application), Some(self.topic)) {
+        let mut inlets = self.stream.sources().map(|(source, _)| Some(source)).chain(self.stream.state.map(|_| None));
+        let (Some(topic), true) = (text(TOPIC), text(APPLICATION) == Some(&self.plan.config.application_id)) else {
             return Ok(None);
-        }
+        };
+        let Some(inlet) = inlets.find(|&inlet| self.topic_of(inlet) == topic) else { return Ok(None) };
         // Skipping it would lose its event.
         if number(text(VERSION)).is_some_and(|version: u32| version > THIS_VERSION) {
-            let place = format_args!("{}[{}] at offset {}", self.letters, record.partition, record.offset);
+            let place = format_args!(
+                "{}[{}] at offset {}",
+                self.plan.name(self.stream.dead_letters),
+                record.partition,
+                record.offset
+            );
             return Err(Error::Unsafe(format!("a later release wrote the dead letter in {place}. Run that release.")));
         }
         let letter = || {
             let trip = Trip {
                 source: Source::DeadLetters,
+                inlet,
+                transit: inlet
+                    .filter(|&it| self.stream.inlet(it).is_transit())
+                    .map_or(Ok(None), |_| Transit::read(record))
+                    .ok()?,
                 attempts: number(text(ATTEMPTS))?,
                 redrives: number(text(REDRIVES))?,
                 written: record.timestamp.unwrap_or(0),
@@ -174,6 +236,8 @@ impl<'a> Sender<'a> {
             Some(Letter {
                 record,
                 trip,
+                topic,
+                partition: Partition(number(text(PARTITION))?),
                 origin: Offset(number(text(OFFSET))?),
                 timestamp: Some(number(text(TIMESTAMP))?).filter(|&timestamp| timestamp >= 0),
                 is_transient: text(CLASS)? == "transient",
@@ -182,7 +246,7 @@ impl<'a> Sender<'a> {
                 message: text(MESSAGE).unwrap_or_default(),
             })
         };
-        Ok(letter().filter(|_| number(text(PARTITION)) == Some(record.partition.0)))
+        Ok(letter().filter(|_| number(text(ROUTED).or(text(PARTITION))) == Some(record.partition.0)))
     }
 }
 

@@ -1,42 +1,59 @@
 //! One partition of one stream: admits records, keeps each key's order, and fills a batch.
 
 mod backlog;
+mod bench;
 mod census;
 mod checkpoint;
 mod claims;
+mod clock;
 mod erased;
 mod failure;
 mod fates;
+mod intake;
 mod letter;
+mod memo;
 mod money;
 mod offsets;
+mod outputs;
 mod pass;
+mod progress;
 mod redrive;
 mod rehearsal;
 mod seal;
 mod settle;
+mod state;
+mod timer_index;
+mod timers;
+mod timing;
+mod transit;
 mod waitlist;
+mod watermark;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use backlog::{Backlog, Outages};
 pub(crate) use census::Census;
-pub(crate) use checkpoint::{Checkpoint, Errand, Mark, Obedience, Stamp};
+pub(crate) use checkpoint::{Annex, Checkpoint, Errand, Mark, Obedience, Stamp};
 pub(crate) use claims::Claim;
 pub(crate) use failure::{Cause, Failure};
 pub(crate) use fates::{Letters, State};
 pub(crate) use letter::{GENERATION, Letter, ORIGIN, REPUBLISHED, Sender};
-pub(crate) use pass::{Entry, Flow, Gate, Pass, Skip, Step, misfit, read_answer, unstorable};
+pub(crate) use memo::Once;
+pub(crate) use pass::{Entry, Flow, Gate, Halt, Pass, Step, read_answer};
+pub(crate) use progress::Skip;
 pub(crate) use redrive::Outstanding;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use seal::TaskBatch;
 pub(crate) use settle::Report;
+pub(crate) use state::{misfit, read_state, storable, unstorable};
+pub(crate) use timers::TimerPlan;
 pub(crate) use waitlist::{Queue, Slot};
 
+use bench::{Arrival, Workbench};
 use letter::Trip;
-use offsets::Tracker;
-use pass::{Progress, Workbench};
+use offsets::{Moment, Tracker};
+use progress::Progress;
 use settle::{Filling, Settled};
 use waitlist::{Alarms, Waitlist};
 
@@ -45,13 +62,21 @@ use crate::guard::{Lane, Question, Verdict};
 use crate::hush::Hush;
 use crate::ids::{Offset, Source, TaskId};
 use crate::orders::{Erasures, Rules};
-use crate::record::{Fetched, HeaderBuf, OwnedRecord, Record};
+use crate::record::{HeaderBuf, OwnedRecord, Record};
 use crate::store::{Cache, Key, Kind, Positions, Space, Storage, Value, journal};
 use crate::time::millis;
-use crate::topology::{Facts, Plan};
+use crate::topology::{Facts, Plan, StreamPlan};
 
 /// Keeps the list of unfinished offsets in a checkpoint far below any topic's size limit.
 const MOST_UNFINISHED: usize = 20_000;
+
+/// How often a record that waits for its codec tries again.
+const CODEC_PAUSE_MS: i64 = 20;
+
+/// In the order of `Source::index`.
+fn sources_of(stream: &StreamPlan) -> impl Iterator<Item = Source> {
+    [Source::Input, Source::DeadLetters].into_iter().chain(stream.sources().skip(1).map(|(source, _)| source))
+}
 
 /// All that a task starts from.
 #[derive(Debug)]
@@ -84,7 +109,11 @@ pub(crate) struct Task {
     journal_restored_to: Offset,
     doubted: money::Doubted,
     /// Indexed by source.
-    trackers: [Tracker; 2],
+    trackers: Vec<Tracker>,
+    /// How often it has gone from one input to another, and to which last.
+    turn: (i64, Source),
+    /// Only where a step goes by event time or has timers.
+    timing: Option<timing::Timing>,
     rules: Rules,
     outstanding: Outstanding,
     count: census::Count,
@@ -102,6 +131,8 @@ pub(crate) struct Task {
     /// unfinished until it has, since an operator may yet move the replay past them.
     replayed_letters: BTreeSet<(Offset, Offset)>,
     waiting_in_place: Alarms,
+    /// Nothing is read while any record waits for its codec. With since when one has.
+    stalled: (usize, Option<i64>),
     questions: Vec<(Question, Slot, Lane)>,
     awaited_answers: usize,
     has_changed: bool,
@@ -117,6 +148,13 @@ impl Task {
         unix_ms: i64,
     ) -> Result<Self, Error> {
         let Restored { task: id, facts, mut checkpoint, has_moved, positions, journal, changes, .. } = restored;
+        let stream = &plan.streams[id.stream];
+        let tracker = |source| {
+            let name = plan.name(stream.source(source));
+            let moments = checkpoint.annex.moments.get(name).filter(|_| stream.reads_in_order(source)).cloned();
+            checkpoint.moving_mark(source, name).map(|mark| Tracker::new(mark, &moments.unwrap_or_default()))
+        };
+        let trackers: Vec<_> = sources_of(stream).filter_map(tracker).collect();
         let mut task = Self {
             id,
             positions,
@@ -125,7 +163,10 @@ impl Task {
                 Space::new(plan.name(plan.streams[id.stream].input), id.partition),
             )?,
             journal_restored_to: checkpoint.account.journal_end,
-            trackers: checkpoint.moving_marks().map(|mark| Tracker::new(mark)),
+            turn: (trackers.iter().map(Tracker::last_turn).max().unwrap_or(0) + 1, Source::Input),
+            trackers,
+            timing: None,
+            stalled: (0, None),
             rules: restored.rules,
             outstanding: Outstanding::new(&checkpoint),
             count: census::Count::new(restored.has_letters, unix_ms),
@@ -148,6 +189,7 @@ impl Task {
             plan,
         };
         changes.into_iter().for_each(|(key, value)| task.bench.cache.put(key, value));
+        task.begin_timing(unix_ms)?;
         journal.to_keep.into_iter().try_for_each(|(key, value)| task.keep(key, value, unix_ms))?;
         journal.intents.values().flatten().try_for_each(|key| task.inherit_intent(key, unix_ms))?;
         Ok(task)
@@ -155,8 +197,9 @@ impl Task {
 
     /// What to fetch, and from where.
     pub(crate) fn sources(&self) -> impl Iterator<Item = (Source, Offset)> {
-        let reads_letters = self.plan.streams[self.id.stream].redrives || self.checkpoint.orders.errand.is_some();
-        let sources = [Source::Input].into_iter().chain(reads_letters.then_some(Source::DeadLetters));
+        let stream = &self.plan.streams[self.id.stream];
+        let reads_letters = stream.redrives || self.checkpoint.orders.errand.is_some();
+        let sources = sources_of(stream).filter(move |&source| reads_letters || source != Source::DeadLetters);
         sources.filter(|_| !self.is_interim).map(|source| (source, self.position(source)))
     }
 
@@ -169,7 +212,7 @@ impl Task {
 
     pub(crate) fn needs_a_restore(&self, end_of_orders: Offset) -> bool {
         let Obedience { read_to, errand, .. } = &self.checkpoint.orders;
-        let is_served = |errand: &Errand| self.trackers[Source::DeadLetters as usize].first_unfinished() >= errand.end;
+        let is_served = |errand: &Errand| self.trackers[Source::DeadLetters.index()].first_unfinished() >= errand.end;
         self.is_interim || *read_to < end_of_orders || errand.as_ref().is_some_and(is_served)
     }
 
@@ -183,52 +226,43 @@ impl Task {
     /// The admission bound. One record always fits, whatever its size.
     pub(crate) fn has_room(&self, source: Source, most_bytes: usize) -> bool {
         !self.must_commit_first
-            && self.trackers[source as usize].held() < MOST_UNFINISHED
+            && !self.is_interim
+            && self.stalled.0 == 0
+            && self.trackers[source.index()].held() < MOST_UNFINISHED
             && self.waitlist.load(source).bytes < most_bytes
     }
 
-    pub(crate) fn handle_fetched(&mut self, source: Source, fetched: Fetched<'_>, unix_ms: i64) -> Result<(), Error> {
-        let tracker = &mut self.trackers[source as usize];
-        match fetched {
-            Fetched::End(offset) => self.has_changed |= tracker.pass_to(offset),
-            Fetched::Record(record) if tracker.admit(record.offset) => match source {
-                Source::Input => {
-                    let trip = Trip::first(record.offset, self.checkpoint.generation);
-                    match redrive::ticket_key(record) {
-                        None => self.admit(record, trip, unix_ms)?,
-                        Some(ticket) => self.admit_copy(ticket, record, trip, unix_ms)?,
-                    }
-                }
-                Source::DeadLetters => self.admit_letter(record, unix_ms)?,
-            },
-            Fetched::Record(_) => self.has_changed = true,
+    /// `is_unclocked` if its event time is to move the stream time.
+    fn admit(&mut self, record: Record<'_>, trip: Trip, is_unclocked: bool, unix_ms: i64) -> Result<(), Error> {
+        let (stream, has_turn) = (&self.plan.streams[self.id.stream], self.waitlist.is_free(record.key));
+        self.bench.begin(Arrival { stream, record, trip: &trip }, &mut self.spare, has_turn, unix_ms)?;
+        let (own_time, is_stalled) = (self.spare.own_time, self.spare.awaits.is_some());
+        if is_unclocked && !is_stalled {
+            self.observe(trip.source, record.timestamp, own_time, unix_ms);
         }
-        Ok(())
-    }
-
-    fn admit(&mut self, record: Record<'_>, trip: Trip, unix_ms: i64) -> Result<(), Error> {
-        self.checkpoint.stream_time = self.checkpoint.stream_time.max(record.timestamp);
-
-        let has_turn = self.waitlist.is_free(record.key);
-        let entry = &self.plan.streams[self.id.stream].entry;
-        self.bench.run(Some(entry), record, &mut self.spare, has_turn, unix_ms)?;
         // Nothing but a call fails transiently, so this record cannot be made to wait in place.
-        if self.spare.parked.is_empty()
+        if self.spare.has_ended()
             && (has_turn || !self.spare.needs_turn())
-            && self.filling.settle(record, trip, &mut self.spare, &mut self.bench, unix_ms) == Settled::Done
+            && self.filling.settle(record, &trip, &mut self.spare, &mut self.bench, unix_ms) == Settled::Done
         {
             self.has_changed = true;
+            self.take_new_timers(None);
             return Ok(());
         }
-        self.trackers[Source::Input as usize].hold(trip.offset);
+        if trip.was_read() {
+            self.trackers[trip.source.index()]
+                .hold(trip.offset, Moment { turn: trip.turn, stream_time: trip.stream_time });
+        }
         let progress = std::mem::replace(&mut self.spare, self.waitlist.spare());
         let slot = self.waitlist.insert(OwnedRecord::new(record), trip, progress);
+        self.waitlist.get_mut(slot).is_unclocked = is_unclocked && is_stalled;
         self.waitlist.line_up(slot);
         self.collect_questions(slot, unix_ms)
     }
 
+    /// A letter comes behind the timers that are due, as a fresh record does.
     pub(crate) fn next_letter_due(&self) -> Option<i64> {
-        self.letters.next()
+        self.letters.next().filter(|_| self.stalled.0 == 0 && self.is_on_time())
     }
 
     pub(crate) fn next_retry_due(&self) -> Option<i64> {
@@ -237,7 +271,8 @@ impl Task {
 
     /// Begins the pass of the letter that has been due longest, behind the records of its key.
     pub(crate) fn redrive_one(&mut self, unix_ms: i64) -> Result<(), Error> {
-        let Some(slot) = self.letters.pop_due(unix_ms) else { return Ok(()) };
+        let Some(slot) = self.next_letter_due().and_then(|_| self.letters.pop_due(unix_ms)) else { return Ok(()) };
+        self.waitlist.get_mut(slot).trip.stream_time = self.checkpoint.stream_time;
         self.waitlist.line_up(slot);
         self.begin(slot, unix_ms)
     }
@@ -252,8 +287,14 @@ impl Task {
     fn begin(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
         let waiting = self.waitlist.get_mut(slot);
         waiting.is_asleep = false;
-        let entry = &self.plan.streams[self.id.stream].entry;
-        self.bench.run(Some(entry), waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
+        self.stalled.0 -= usize::from(waiting.progress.awaits.is_some());
+        let (record, trip) = (waiting.record.view(), &waiting.trip);
+        let arrival = Arrival { stream: &self.plan.streams[self.id.stream], record, trip };
+        self.bench.begin(arrival, &mut waiting.progress, waiting.has_turn, unix_ms)?;
+        if waiting.progress.awaits.is_none() && std::mem::take(&mut waiting.is_unclocked) {
+            let (source, timestamp, own_time) = (trip.source, record.timestamp, waiting.progress.own_time);
+            self.observe(source, timestamp, own_time, unix_ms);
+        }
         self.collect_questions(slot, unix_ms)?;
         self.advance(slot, unix_ms)
     }
@@ -283,7 +324,9 @@ impl Task {
         while let Some(slot) = next.take() {
             let waiting = self.waitlist.get_mut(slot);
             if waiting.awaited_answers == 0 && !waiting.progress.parked.is_empty() {
-                self.bench.run(None, waiting.record.view(), &mut waiting.progress, waiting.has_turn, unix_ms)?;
+                let stream = &self.plan.streams[self.id.stream];
+                let arrival = Arrival { stream, record: waiting.record.view(), trip: &waiting.trip };
+                self.bench.go_on(arrival, &mut waiting.progress, waiting.has_turn, unix_ms)?;
                 self.collect_questions(slot, unix_ms)?;
             }
             let waiting = self.waitlist.get_mut(slot);
@@ -291,10 +334,13 @@ impl Task {
                 break;
             }
             let trip = waiting.trip;
-            match self.filling.settle(waiting.record.view(), trip, &mut waiting.progress, &mut self.bench, unix_ms) {
+            match self.filling.settle(waiting.record.view(), &trip, &mut waiting.progress, &mut self.bench, unix_ms) {
                 Settled::Done => {
                     self.has_changed = true;
-                    self.trackers[trip.source as usize].finish(trip.offset);
+                    if trip.was_read() {
+                        self.trackers[trip.source.index()].finish(trip.offset);
+                    }
+                    self.take_new_timers(Some(slot));
                     next = self.waitlist.remove(slot);
                 }
                 Settled::WaitsInPlace => {
@@ -317,8 +363,19 @@ impl Task {
 
     fn collect_questions(&mut self, slot: Slot, unix_ms: i64) -> Result<(), Error> {
         let waiting = self.waitlist.get_mut(slot);
+        if let Some(what) = &waiting.progress.awaits {
+            let since = *self.stalled.1.get_or_insert(unix_ms);
+            if unix_ms - since >= 1000 && self.waits_in_place.allows(unix_ms) {
+                tracing::warn!(partition = self.id.partition.0, "a partition is paused, because {what}");
+            }
+            waiting.is_asleep = true;
+            self.stalled.0 += 1;
+            self.waiting_in_place.set(unix_ms + CODEC_PAUSE_MS, slot);
+        } else if self.stalled.0 == 0 {
+            self.stalled.1 = None;
+        }
         self.bench.add_doubts(&self.plan, &self.doubted, waiting.trip, unix_ms)?;
-        let lane = if waiting.trip.source == Source::Input { Lane::Fresh } else { Lane::Letters };
+        let lane = if waiting.trip.source == Source::DeadLetters { Lane::Letters } else { Lane::Fresh };
         waiting.awaited_answers += self.bench.questions.len();
         self.awaited_answers += self.bench.questions.len();
         self.questions.extend(self.bench.questions.drain(..).map(|question| (question, slot, lane)));
@@ -327,6 +384,10 @@ impl Task {
 
     pub(crate) fn poll_questions(&mut self) -> impl Iterator<Item = (Question, Slot, Lane)> {
         self.questions.drain(..)
+    }
+
+    pub(crate) fn stalled_since(&self) -> Option<i64> {
+        self.stalled.1
     }
 
     pub(crate) fn awaited_answers(&self) -> usize {
@@ -351,7 +412,7 @@ impl Task {
     }
 
     pub(crate) fn position(&self, source: Source) -> Offset {
-        self.trackers[source as usize].position()
+        self.trackers[source.index()].position()
     }
 
     /// Of an ordered redrive.

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Task;
+use super::bench::Workbench;
 use super::letter::Trip;
-use super::pass::Workbench;
 use crate::error::Error;
 use crate::guard::{Account, Doubt, Finding, InDoubt, Question, Usage};
 use crate::ids::Offset;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::bench::Arrival;
 use super::letter::{Letter, REPUBLISHED, Sender, Trip, own_headers};
-use super::pass::Progress;
+use super::progress::Progress;
 use super::{Checkpoint, Task};
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Source};
@@ -13,6 +14,7 @@ use crate::orders::Way;
 use crate::record::{Outgoing, OwnedRecord, Record};
 use crate::store::{Key, Kind, StoreName, format};
 use crate::time::millis;
+use crate::topology::InletKind;
 
 /// Lets one copy of a republished letter pass as the record it once was. Whoever else writes such a copy, as a
 /// mirror or a retrying producer may, finds the ticket taken. A ticket that is used up is stored as `None`.
@@ -37,7 +39,7 @@ pub(crate) struct Outstanding(Vec<Range<Offset>>);
 
 impl Outstanding {
     pub(crate) fn new(checkpoint: &Checkpoint) -> Self {
-        Self(checkpoint.sources[Source::DeadLetters as usize].to_do().collect())
+        Self(checkpoint.sources[Source::DeadLetters.index()].to_do().collect())
     }
 
     pub(crate) fn has_redriven(&self, letter: &Letter<'_>) -> bool {
@@ -60,21 +62,23 @@ impl Task {
         if !is_due {
             return Ok(());
         }
-        if self.checkpoint.is_replayed(letter.trip.generation, letter.origin) {
-            self.trackers[Source::DeadLetters as usize].hold(letter.record.offset);
+        if letter.is_of_the_input() && self.checkpoint.is_replayed(letter.trip.generation, letter.origin) {
+            self.trackers[Source::DeadLetters.index()].hold(letter.record.offset, Default::default());
             self.replayed_letters.insert((letter.origin, letter.record.offset));
             return Ok(());
         }
         // A ticket does not say that a doubt was accepted.
         if matches!(ruling, Some((_, Way::Republish)))
             && !letter.trip.was_parked_in_doubt
+            && letter.is_of_the_input()
+            && stream.inlets[0].kind == InletKind::Stream
             && self.republish(&letter, unix_ms)?
         {
             return Ok(());
         }
         let written = letter.record.timestamp.map_or(unix_ms, |written| written.min(unix_ms));
         let wait = if ruling.is_some() { 0 } else { millis(self.plan.config.redrive.wait_after(letter.trip.redrives)) };
-        self.trackers[Source::DeadLetters as usize].hold(letter.record.offset);
+        self.trackers[Source::DeadLetters.index()].hold(letter.record.offset, Default::default());
         let record = OwnedRecord::new(letter.content(&mut self.letter_headers));
         self.letters.set(written.saturating_add(wait), self.waitlist.insert(record, letter.trip, Progress::default()));
         Ok(())
@@ -87,7 +91,8 @@ impl Task {
         let (input, letters) = (&self.filling.facts[stream.input], self.filling.facts[stream.dead_letters].id);
         let (input, application) = (input.clone(), self.plan.config.application_id.as_bytes());
         let token = [application, &letters.to_be_bytes(), &partition.0.to_be_bytes(), &offset.0.to_be_bytes()].concat();
-        if self.bench.has_erased(&stream.entry, letter.content(&mut self.letter_headers), unix_ms)? {
+        let arrival = Arrival { stream, record: letter.content(&mut self.letter_headers), trip: &letter.trip };
+        if self.bench.has_erased(arrival, unix_ms)?.unwrap_or(true) {
             return Ok(false);
         }
         self.letter_headers.clear();
@@ -122,7 +127,7 @@ impl Task {
     pub(super) fn admit_copy(&mut self, key: Key, copy: Record<'_>, trip: Trip, unix_ms: i64) -> Result<(), Error> {
         // Another application's.
         let Some(stored) = self.bench.cache.get_unexpired(&key, unix_ms)? else {
-            return self.admit(copy, trip, unix_ms);
+            return self.admit(copy, trip, false, unix_ms);
         };
         let ticket: Option<Ticket> = format::decode_expiring(&stored).map_err(|error| {
             Error::Unsafe(format!(
@@ -141,7 +146,7 @@ impl Task {
         };
         self.store_ticket(key, Some(Ticket { holder: Some(copy.offset), ..ticket }), unix_ms);
         let trip = Trip { generation, attempts, redrives, has_ticket: true, ..trip };
-        self.admit(Record { offset: origin, timestamp, ..copy }, trip, unix_ms)
+        self.admit(Record { offset: origin, timestamp, ..copy }, trip, false, unix_ms)
     }
 }
 

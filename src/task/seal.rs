@@ -2,9 +2,10 @@
 
 use super::settle::Report;
 use super::{Checkpoint, Stamp, Task};
-use crate::ids::{Offset, Source, TaskId};
+use crate::ids::{Offset, Source, TaskId, TopicId};
 use crate::record::{Outbox, Outgoing};
-use crate::store::{Kind, Log, Snapshot, format};
+use crate::store::{Kind, Log, Snapshot};
+use crate::topology::Plan;
 
 /// All that one task writes in one transaction.
 #[derive(Debug)]
@@ -16,9 +17,19 @@ pub(crate) struct TaskBatch {
     pub(crate) logs: [Outbox; 2],
     /// The first unfinished record of the input.
     pub(crate) offset: Offset,
+    /// The same for each later input that has had any record.
+    pub(crate) joined: Vec<(TopicId, Offset)>,
     pub(crate) stamp: Stamp,
     sealed_at: i64,
     pub(crate) report: Report,
+}
+
+impl TaskBatch {
+    /// What the group's offsets become.
+    pub(crate) fn offsets(&self, plan: &Plan) -> impl Iterator<Item = (TopicId, Offset, Stamp)> {
+        let joined = self.joined.iter().map(|&(topic, offset)| (topic, offset, self.stamp.joined()));
+        [(plan.streams[self.task.stream].input, self.offset, self.stamp)].into_iter().chain(joined)
+    }
 }
 
 impl Task {
@@ -46,6 +57,7 @@ impl Task {
 
     /// The journal must be read from `oldest_intent`, if there is one.
     pub(crate) fn seal(&mut self, oldest_intent: Option<Offset>, unix_ms: i64) -> TaskBatch {
+        self.hold_back_downstream(unix_ms);
         let Checkpoint { journal, account, .. } = &mut self.checkpoint;
         if let Some((_, offset)) = journal {
             *offset = oldest_intent.unwrap_or(Offset::MAX).min(account.journal_end).max(*offset);
@@ -55,16 +67,23 @@ impl Task {
         (self.has_changed, self.has_sealed) = (false, true);
         self.filling.sealed_at = unix_ms.max(self.filling.sealed_at + 1);
         self.checkpoint.sequence += 1;
-        let offset = self.trackers[Source::Input as usize].first_unfinished();
+        let offset = self.trackers[Source::Input.index()].first_unfinished();
         for (_, letter) in self.replayed_letters.extract_if(..(offset, Offset(0)), |_| true) {
-            self.trackers[Source::DeadLetters as usize].finish(letter);
+            self.trackers[Source::DeadLetters.index()].finish(letter);
         }
-        for (mark, tracker) in self.checkpoint.moving_marks().into_iter().zip(&self.trackers) {
-            *mark = tracker.mark(mark.topic);
+        let (stream, mut joined) = (&self.plan.streams[self.id.stream], Vec::new());
+        self.checkpoint.annex.moments.clear();
+        for (source, tracker) in super::sources_of(stream).zip(&self.trackers) {
+            let (topic, name) = (stream.source(source), self.plan.name(stream.source(source)));
+            self.checkpoint.moving_mark(source, name).into_iter().for_each(|mark| *mark = tracker.mark(mark.topic));
+            if matches!(source, Source::Joined(_)) && tracker.first_unfinished() > Offset(0) {
+                joined.push((topic, tracker.first_unfinished()));
+            }
+            let moments = stream.reads_in_order(source).then(|| tracker.moments()).filter(|it| !it.is_empty());
+            self.checkpoint.annex.moments.extend(moments.map(|it| (name.to_owned(), it)));
         }
-        self.bench.cache.put(Kind::Checkpoint.only_key(), format::encode(&self.checkpoint).unwrap_or_default());
+        self.bench.cache.put(Kind::Checkpoint.only_key(), self.checkpoint.stored());
 
-        let stream = &self.plan.streams[self.id.stream];
         let mut logs = <[Outbox; 2]>::default();
         let envelope = Outgoing { partition: Some(self.id.partition), timestamp: unix_ms, ..Outgoing::default() };
         self.bench.cache.log(|key, value| {
@@ -78,6 +97,7 @@ impl Task {
             outputs: self.filling.outputs.take(),
             logs,
             offset,
+            joined,
             stamp: Stamp { sequence: self.checkpoint.sequence, began: self.checkpoint.began },
             sealed_at: unix_ms,
             report: std::mem::take(&mut self.filling.report),

@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
+use super::bench::{Arrival, Workbench};
 use super::letter::{self, Sender, Trip};
-use super::pass::{Progress, Skip, Workbench};
+use super::progress::{Progress, Skip};
 use super::redrive::ticket_key;
 use super::{Backlog, Cause, Failure};
-use crate::ids::{Generation, Source, TaskId};
-use crate::record::{Header, HeaderBuf, Outbox, Outgoing, Record};
+use crate::ids::{Source, TaskId};
+use crate::record::{HeaderBuf, Outbox, Outgoing, Record};
 use crate::store::format;
 use crate::telemetry::Tally;
 use crate::topology::{Facts, Plan};
@@ -19,15 +20,6 @@ pub(super) fn require_fit(what: &str, size: usize, limit: usize) -> Result<(), F
         return Ok(());
     }
     Err(Failure::new(Cause::TooLarge, format_args!("{what} takes {size} bytes, and the topic for it allows {limit}")))
-}
-
-fn is_trace_header(header: &Header<'_>) -> bool {
-    const NAMES: [&str; 6] = ["traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "x-amzn-trace-id"];
-    let starts_with =
-        |prefix: &[u8]| header.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
-    NAMES.iter().any(|name| header.name.eq_ignore_ascii_case(name.as_bytes()))
-        || starts_with(b"x-b3-")
-        || starts_with(b"x-datadog-")
 }
 
 #[derive(PartialEq, Eq)]
@@ -54,12 +46,12 @@ pub(crate) struct Report {
 
 /// A task's share of the batch that is filling.
 pub(super) struct Filling {
-    plan: Arc<Plan>,
+    pub(super) plan: Arc<Plan>,
     pub(super) facts: Facts,
-    task: TaskId,
-    headers: HeaderBuf,
-    /// `INPUT:PARTITION:`, and then room for an offset.
-    origin: (String, usize),
+    pub(super) task: TaskId,
+    /// These two are for their allocations.
+    pub(super) headers: HeaderBuf,
+    pub(super) origin: String,
     pub(super) outputs: Outbox,
     pub(super) report: Report,
     /// Of the batch before. This one's letters get later timestamps, so that a census can tell them apart.
@@ -68,16 +60,15 @@ pub(super) struct Filling {
 
 impl Filling {
     pub(super) fn new(plan: Arc<Plan>, facts: Facts, task: TaskId, unix_ms: i64) -> Self {
-        let ((headers, outputs, report), sealed_at) = (Default::default(), unix_ms - 1);
-        let origin = format!("{}:{}:", plan.name(plan.streams[task.stream].input), task.partition);
-        Self { origin: (origin.clone(), origin.len()), plan, facts, task, headers, outputs, report, sealed_at }
+        let ((headers, origin, outputs, report), sealed_at) = (Default::default(), unix_ms - 1);
+        Self { origin, plan, facts, task, headers, outputs, report, sealed_at }
     }
 
     /// Leaves `progress` ready for another pass.
     pub(super) fn settle(
         &mut self,
         record: Record<'_>,
-        trip: Trip,
+        trip: &Trip,
         progress: &mut Progress,
         bench: &mut Workbench,
         unix_ms: i64,
@@ -87,21 +78,26 @@ impl Filling {
         {
             progress.fail(failure);
         }
+        let has_failed = progress.failure.is_some();
         if let Some(failure) = progress.failure.take() {
-            let settled = self.write_letter(record, trip, &failure, unix_ms);
+            let settled = self.write_letter(record, *trip, &failure, unix_ms);
             self.report.last_failure = Some(failure);
             if settled == Settled::WaitsInPlace {
                 return settled;
             }
         }
-        progress.keep_effects(bench);
+        let arrival = Arrival { stream: &self.plan.streams[self.task.stream], record, trip };
+        bench.file(arrival, &progress.memo, has_failed, unix_ms);
+        self.report.tally.late += u64::from(progress.is_late);
+        self.report.tally.timers += u64::from(!trip.was_read());
+        bench.keep_effects(progress);
         if let Some(key) = trip.has_ticket.then(|| ticket_key(record)).flatten() {
             bench.cache.put(key, format::marker(unix_ms.saturating_add(bench.retention_ms)));
         }
         self.report.tally.cache_hits += u64::from(progress.cache_hits);
         self.report.tally.redriven += u64::from(trip.source == Source::DeadLetters || trip.has_ticket);
         match (trip.source, record.timestamp) {
-            (Source::Input, Some(own)) => {
+            (Source::Input | Source::Joined(_), Some(own)) if trip.was_read() => {
                 self.report.oldest_input = Some(self.report.oldest_input.map_or(own, |it| it.min(own)))
             }
             (Source::DeadLetters, _) if !matches!(progress.skip, Some(Skip::Erased)) => {
@@ -110,59 +106,6 @@ impl Filling {
             _ => {}
         }
         Settled::Done
-    }
-
-    fn write_outputs(
-        &mut self,
-        record: Record<'_>,
-        trip: Trip,
-        progress: &Progress,
-        unix_ms: i64,
-    ) -> Result<(), Failure> {
-        if progress.outputs.is_empty() {
-            *match progress.skip {
-                None => &mut self.report.tally.filtered,
-                Some(Skip::Duplicate) => &mut self.report.tally.duplicates,
-                Some(Skip::Tombstone) => &mut self.report.tally.tombstones,
-                Some(Skip::Keyless) => &mut self.report.tally.keyless,
-                Some(Skip::Erased) => &mut self.report.tally.erased,
-            } += 1;
-            return Ok(());
-        }
-        let stream = &self.plan.streams[self.task.stream];
-        let topic = &self.facts[stream.output];
-        if topic.is_compacted && record.key.is_none() {
-            return Err(Failure::new(Cause::Unwritable, "the record has no key, and the output topic is compacted"));
-        }
-        self.headers.clear();
-        self.headers.extend(record.headers.iter().filter(is_trace_header));
-        // A header costs librdkafka three allocations, more than a plain stateful step takes.
-        if stream.has_ids || trip.generation > Generation(0) {
-            self.headers.add_number(letter::GENERATION, trip.generation.0);
-        }
-        if stream.has_ids {
-            let (origin, prefix) = &mut self.origin;
-            origin.replace_range(*prefix.., itoa::Buffer::new().format(record.offset.0));
-            self.headers.add(letter::ORIGIN, origin);
-        }
-        let envelope = Outgoing {
-            topic: stream.output,
-            partition: (topic.partitions == self.facts[stream.input].partitions).then_some(self.task.partition),
-            timestamp: topic.timestamp_for(record.timestamp, unix_ms),
-            key: record.key,
-            value: None,
-            headers: self.headers.view(),
-        };
-        let outputs = || progress.outputs.iter().map(|staged| Outgoing { value: staged.value, ..envelope });
-        outputs().try_for_each(|output| require_fit("an output", output.size(), topic.max_bytes))?;
-        outputs().for_each(|output| self.outputs.push(output));
-        self.report.tally.written += 1;
-        match (self.report.timestamps.last_mut(), record.timestamp) {
-            (Some((last, count)), Some(own)) if *last == own => *count += 1,
-            (_, own) => self.report.timestamps.extend(own.map(|own| (own, 1))),
-        }
-        self.report.tally.fallbacks += u64::from(progress.has_fallen_back);
-        Ok(())
     }
 
     fn write_letter(&mut self, record: Record<'_>, mut trip: Trip, failure: &Failure, unix_ms: i64) -> Settled {
@@ -178,7 +121,7 @@ impl Filling {
         for (dropped, what) in ["", "value", "value,headers", "value,headers,key"].into_iter().enumerate() {
             self.headers.clear();
             self.headers.extend(letter::own_headers(record.headers).filter(|_| dropped < 2));
-            sender.describe(record, trip, failure, is_transient, &mut self.headers);
+            sender.describe((record, self.task.partition), trip, failure, is_transient, &mut self.headers);
             if dropped > 0 {
                 self.headers.add(letter::TRUNCATED, what);
             }

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use slab::Slab;
 
 use super::letter::Trip;
-use super::pass::Progress;
+use super::progress::Progress;
 use crate::ids::{Offset, Partition, Source};
 use crate::record::OwnedRecord;
 use crate::store::Key;
@@ -26,7 +26,13 @@ pub(super) struct Unfinished {
     pub(super) has_turn: bool,
     /// It waits for a time, and then its pass begins anew.
     pub(super) is_asleep: bool,
+    /// Its event time is still to be told to the clock.
+    pub(super) is_unclocked: bool,
     next_of_key: Option<Slot>,
+}
+
+fn lane(source: Source) -> usize {
+    usize::from(source == Source::DeadLetters)
 }
 
 impl Unfinished {
@@ -57,7 +63,7 @@ pub(super) struct Load {
 pub(super) struct Waitlist {
     records: Slab<Unfinished>,
     last_of_key: foldhash::HashMap<Key, Slot>,
-    /// Indexed by source.
+    /// Of fresh records and of letters.
     loads: [Load; 2],
     /// Of removed records, for their allocations.
     spares: Vec<Progress>,
@@ -76,9 +82,10 @@ impl Waitlist {
             awaited_answers: 0,
             has_turn: false,
             is_asleep: false,
+            is_unclocked: false,
             next_of_key: None,
         };
-        let load = &mut self.loads[trip.source as usize];
+        let load = &mut self.loads[lane(trip.source)];
         load.records += 1;
         load.bytes += unfinished.weight();
         Slot(self.records.insert(unfinished))
@@ -93,10 +100,33 @@ impl Waitlist {
         }
     }
 
+    /// The last of `first` and those behind it that comes before a timer, given with its store. `None` if all do.
+    pub(super) fn last_before(&self, first: Slot, (due, store): (i64, i64)) -> Option<Slot> {
+        let comes_later = |slot: Slot| {
+            let trip = &self.records[slot.0].trip;
+            (trip.stream_time, if trip.was_read() { i64::MAX } else { trip.turn }) > (Some(due), store)
+        };
+        let mut last = first;
+        while !comes_later(self.records[last.0].next_of_key?) {
+            last = self.records[last.0].next_of_key?;
+        }
+        Some(last)
+    }
+
+    /// `ahead` is not the last of its key.
+    pub(super) fn cut_in(&mut self, slot: Slot, ahead: Slot) {
+        self.records[slot.0].next_of_key = self.records[ahead.0].next_of_key.replace(slot);
+    }
+
+    /// The least stream time of a fresh record or a timer, if there is any.
+    pub(super) fn least_stream_time(&self) -> Option<Option<i64>> {
+        self.records.iter().filter(|(_, it)| lane(it.trip.source) == 0).map(|(_, it)| it.trip.stream_time).min()
+    }
+
     /// Removes a record that has its turn, and gives the turn to the one it returns.
     pub(super) fn remove(&mut self, slot: Slot) -> Option<Slot> {
         let gone = self.records.remove(slot.0);
-        let load = &mut self.loads[gone.trip.source as usize];
+        let load = &mut self.loads[lane(gone.trip.source)];
         load.records -= 1;
         load.bytes -= gone.weight();
         match (gone.next_of_key, gone.record.view().key) {
@@ -119,7 +149,7 @@ impl Waitlist {
     }
 
     pub(super) fn oldest_input(&self) -> Option<i64> {
-        let of_input = self.records.iter().filter(|(_, it)| it.trip.source == Source::Input);
+        let of_input = self.records.iter().filter(|(_, it)| lane(it.trip.source) == 0 && it.trip.was_read());
         of_input.filter_map(|(_, it)| it.record.view().timestamp).min()
     }
 
@@ -133,7 +163,7 @@ impl Waitlist {
     }
 
     pub(super) fn load(&self, source: Source) -> Load {
-        self.loads[source as usize]
+        self.loads[lane(source)]
     }
 }
 

@@ -2,12 +2,16 @@
 
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram};
 
-const COUNTERS: [(&str, &str); 16] = [
+const COUNTERS: [(&str, &str); 20] = [
     ("umavez_records_total", "Committed passes of records, by outcome."),
     ("umavez_redrives_total", "Committed passes that came from dead letters."),
     ("umavez_republished_total", "Dead letters that were written to the input again."),
     ("umavez_cache_hits_total", "Calls that a stored answer or another record's call saved."),
     ("umavez_fallbacks_total", "Written records that used a fallback."),
+    ("umavez_late_records_total", "Records that came after a window of theirs had closed."),
+    ("umavez_future_records_total", "Records whose time was too far ahead to move the stream time."),
+    ("umavez_routed_records_total", "Records that were sent to the partition of their id."),
+    ("umavez_timers_total", "Timers that have fired, those of windows included."),
     ("umavez_calls_total", "Attempts that ended, by result. Each item of a batch counts."),
     ("umavez_call_retries_total", "Attempts after a record's first."),
     ("umavez_look_ups_total", "Requests for the answer to a call in doubt."),

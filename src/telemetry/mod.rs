@@ -18,7 +18,7 @@ use crate::time::age;
 
 pub(crate) struct CommitMetrics {
     /// In the order of `Tally::fields`.
-    tally: [Counter; 12],
+    tally: [Counter; 17],
     commits: Counter,
     duration: Histogram,
     end_to_end: Histogram,

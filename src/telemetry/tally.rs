@@ -8,6 +8,8 @@ pub struct Tally {
     pub written: u64,
     /// Records of which the steps left nothing.
     pub filtered: u64,
+    /// Records that a table, a window or a join took, and that gave no output of their own.
+    pub stored: u64,
     /// Records that `dedup_by` dropped.
     pub duplicates: u64,
     /// Null values that were skipped.
@@ -28,13 +30,22 @@ pub struct Tally {
     pub cache_hits: u64,
     /// Of the written records, those that used a fallback.
     pub fallbacks: u64,
+    /// Records that came after a window of theirs had closed.
+    pub late: u64,
+    /// Records whose time was too far ahead of the wall clock to move the stream time.
+    pub ahead: u64,
+    /// Records that were sent to the partition of their id. They get their outcome there.
+    pub routed: u64,
+    /// Timers that have fired, and windows that have closed with a result.
+    pub timers: u64,
 }
 
 impl Tally {
-    pub(super) fn fields(&mut self) -> [(&'static str, &mut u64); 12] {
+    pub(super) fn fields(&mut self) -> [(&'static str, &mut u64); 17] {
         [
             ("written", &mut self.written),
             ("filtered", &mut self.filtered),
+            ("stored", &mut self.stored),
             ("duplicate", &mut self.duplicates),
             ("tombstone", &mut self.tombstones),
             ("keyless", &mut self.keyless),
@@ -45,6 +56,10 @@ impl Tally {
             ("umavez_republished_total", &mut self.republished),
             ("umavez_cache_hits_total", &mut self.cache_hits),
             ("umavez_fallbacks_total", &mut self.fallbacks),
+            ("umavez_late_records_total", &mut self.late),
+            ("umavez_future_records_total", &mut self.ahead),
+            ("umavez_routed_records_total", &mut self.routed),
+            ("umavez_timers_total", &mut self.timers),
         ]
     }
 
@@ -65,6 +80,6 @@ impl Tally {
     }
 
     pub(crate) fn finished(self) -> u64 {
-        self.written + self.duplicates + self.skipped() + self.transient_letters + self.permanent_letters
+        self.written + self.stored + self.duplicates + self.skipped() + self.transient_letters + self.permanent_letters
     }
 }

@@ -57,6 +57,17 @@ impl MemoryCluster {
         self.logs.entry(place).or_default()
     }
 
+    pub(super) fn view(&self, place: Place) -> &Log {
+        self.logs.get(&place).unwrap_or(Log::EMPTY)
+    }
+
+    /// Creates those of the plan's topics that are new.
+    pub(super) fn add_topics(&mut self, plan: &Plan) {
+        let like_the_first = |index| TopicFacts { id: index as u128 + 1, ..self.facts[TopicId(0)].clone() };
+        let topic = |index| self.facts.0.get(index).cloned().unwrap_or_else(|| like_the_first(index));
+        self.facts = Facts((0..plan.topics.len()).map(topic).collect());
+    }
+
     /// What a `read_committed` reader can reach: it ends at the first record of an open transaction.
     pub(super) fn stable_extent(&self, place: Place) -> Range<Offset> {
         let extent = self.logs.get(&place).map(Log::extent).unwrap_or_default();
@@ -77,8 +88,7 @@ impl MemoryCluster {
     }
 
     fn store(&mut self, record: Outgoing<'_>) -> (Place, Offset) {
-        let hash = xxhash_rust::xxh3::xxh3_64(record.key.unwrap_or_default());
-        let by_key = Partition((hash % self.facts[record.topic].partitions as u64) as i32);
+        let by_key = Partition::of_key(record.key.unwrap_or_default(), self.facts[record.topic].partitions);
         let place = (record.topic, record.partition.unwrap_or(by_key));
         (place, self.log(place).append(place.1, record))
     }

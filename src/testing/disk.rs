@@ -1,6 +1,7 @@
 //! A state directory in memory.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -9,7 +10,7 @@ use crate::error::Error;
 use crate::record::Outbox;
 use crate::store::{Key, Space, Storage, Value, Visitor};
 
-type Spaces = HashMap<[u8; Space::LENGTH], HashMap<Key, Value>>;
+type Spaces = HashMap<[u8; Space::LENGTH], BTreeMap<Key, Value>>;
 
 pub(super) struct Disk {
     pub(super) identity: Identity,
@@ -69,14 +70,17 @@ impl Storage for Mount {
     }
 
     fn scan(&self, space: Space, from: &[u8], visit: &mut Visitor<'_>) -> Result<(), Error> {
-        let entries = self.spaces()?.get(&space.0).cloned().unwrap_or_default();
-        let is_meant = |key: &Key| from <= &**key && key.first() == from.first();
-        for (key, value) in BTreeMap::from_iter(entries).iter().filter(|(key, _)| is_meant(key)) {
-            if visit(key, value)?.is_break() {
-                break;
+        // A visitor may read the disk itself, so the lock is not held while it runs.
+        let mut after = Bound::Included(Key::from_slice(from));
+        loop {
+            let next = self.spaces()?.get(&space.0).and_then(|entries| {
+                entries.range((after, Bound::Unbounded)).next().map(|(key, value)| (key.clone(), value.clone()))
+            });
+            match next.filter(|(key, _)| key.first() == from.first()) {
+                Some((key, value)) if visit(&key, &value)?.is_continue() => after = Bound::Excluded(key),
+                _ => return Ok(()),
             }
         }
-        Ok(())
     }
 
     fn wipe(&self, space: Space) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::disk::Disk;
 use super::fate::CommitFault;
 use super::script::Script;
-use super::world::World;
+use super::world::{World, group_for};
 use super::{Reply, TestRecord};
 use crate::engine::Engine;
 use crate::ids::{Offset, Partition, TopicId};
@@ -174,6 +174,11 @@ impl TestDriver {
         self.world.elapsed
     }
 
+    /// The virtual wall clock, in milliseconds since 1970. It starts at 2027-01-01T00:00:00Z.
+    pub fn now(&self) -> i64 {
+        self.world.now().unix_ms
+    }
+
     /// Kills the instance, as `kill -9` does. The next run starts it again on the same disk.
     pub fn crash(&mut self) {
         self.world.processes.clear();
@@ -193,11 +198,12 @@ impl TestDriver {
         }
     }
 
-    /// Stops the instance gracefully, and has the next run start another version of the program, with the same topics.
+    /// Stops the instance gracefully, and has the next run start another version of the program.
     pub fn upgrade(&mut self, topology: Topology) {
         self.stop();
-        let plan = expect(Plan::new(topology, self.world.plan.config.clone()));
-        assert_eq!(plan.topics, self.world.plan.topics, "an upgrade in a test must keep the topics");
+        let plan = expect(Plan::among(self.world.plan.topics.clone(), topology, self.world.plan.config.clone()));
+        self.world.cluster.add_topics(&plan);
+        self.world.group = group_for(&plan, self.partitions);
         self.world.plan = Arc::new(plan);
     }
 
@@ -235,9 +241,10 @@ impl TestDriver {
             .for_each(|partition| self.world.cluster.log((topic, Partition(partition))).delete_before(Offset(offset)));
     }
 
-    /// The committed outputs so far, in the order they were committed.
+    /// The committed records of the first sink so far, in the order they were committed.
     pub fn output(&self) -> Vec<TestRecord> {
-        self.read(self.stream().output)
+        let first = self.world.plan.streams.iter().find_map(|stream| stream.outputs.first());
+        first.map_or(Vec::new(), |&topic| self.read(topic))
     }
 
     /// The committed dead letters so far, redriven ones included.

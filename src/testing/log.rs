@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::ids::{Offset, Partition};
-use crate::record::{Feed, Fetched, Outgoing, OwnedRecord, Record};
+use crate::record::{Feed, Fetched, Head, Outgoing, OwnedRecord, Record};
 
 /// Markers, and records that were aborted or compacted away, are gaps between offsets.
 #[derive(Default)]
@@ -14,6 +14,8 @@ pub(super) struct Log {
 }
 
 impl Log {
+    pub(super) const EMPTY: &Self = &Self { records: Vec::new(), start: Offset(0), end: Offset(0) };
+
     fn index_of(&self, offset: Offset) -> usize {
         self.records.partition_point(|record| record.view().offset < offset)
     }
@@ -65,5 +67,13 @@ impl Feed for Cursor<'_> {
         let record = self.log.from(*self.position).next().filter(|record| record.offset < self.end);
         *self.position = record.map_or(self.end, |record| record.offset.next());
         Some(record.map_or(Fetched::End(self.end), Fetched::Record))
+    }
+
+    fn head(&mut self) -> Head {
+        match self.log.from(*self.position).next().filter(|record| record.offset < self.end) {
+            Some(record) => Head::Record(record.timestamp),
+            None if *self.position < self.end => Head::End,
+            None => Head::CaughtUp,
+        }
     }
 }

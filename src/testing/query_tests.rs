@@ -14,7 +14,7 @@ use crate::store::{Kind, Selection, StoreName, format};
 
 /// Keeps each key's last value, and deletes it for an empty one. A second store has other values.
 fn job() -> TestDriver {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let keep = |value: String, last: &mut Option<String>| *last = Some(value).filter(|it| !it.is_empty());
     let stream = topology.stream("in", Text).stateful("last", keep);
     stream.stateful("later", |(), state: &mut Option<u8>| *state.insert(0)).to("out", Text);

@@ -15,7 +15,7 @@ use crate::trace::CallSpan;
 /// A service that turns a `Request` into an `Answer`, made by
 /// [`Topology::external`](crate::Topology::external).
 pub struct External<Request, Answer> {
-    pub(super) service: Arc<Service>,
+    pub(in crate::topology) service: Arc<Service>,
     types: PhantomData<fn(Request) -> Answer>,
 }
 

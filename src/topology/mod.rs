@@ -1,28 +1,36 @@
 //! What a program describes: streams, their steps, and the services they call.
 
-mod call;
+mod describe;
 mod external;
+mod graph;
+mod layout;
 mod plan;
+mod steps;
 mod stream;
+mod table;
+mod window;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use call::{Recall, Sourced};
+pub use describe::Description;
 pub use external::External;
-pub(crate) use plan::{Facts, NamedStep, Plan, Role, StreamPlan, TopicFacts, require_name};
-pub use stream::Stream;
+pub(crate) use graph::{Holds, Routes, StorePlan};
+pub(crate) use plan::{Facts, Inlet, InletKind, NamedStep, Plan, Role, StreamPlan, TopicFacts, require_name};
+pub use steps::{Context, Recall, Sourced, Timer, Trigger};
+pub use stream::{InputKey, Partitioned, Rekeyed, Stream};
+pub use table::{GlobalTable, Table};
+pub use window::{FixedWindows, JoinWindow, NeedsGrace, Sessions, Trailing, Window, WindowResults};
 
 use crate::codec::Decode;
-use crate::guard::{Batching, CallContext, CallError, Guard, Service};
+use crate::guard::{Batching, CallContext, CallError, Guard};
 
-/// The streams of an application. Run it on Kafka with `start`, or without a broker in a
+/// The streams and tables of an application. Run it on Kafka with `start`, or without a broker in a
 /// [`TestDriver`](crate::testing::TestDriver).
 #[derive(Default)]
-pub struct Topology {
-    streams: Vec<stream::Finished>,
-    externals: Vec<std::sync::Arc<Service>>,
-}
+pub struct Topology(Mutex<graph::Graph>);
 
 impl Topology {
     /// A topology with no stream yet.
@@ -46,7 +54,7 @@ impl Topology {
     /// }
     ///
     /// let guard = Guard { timeout: Duration::from_secs(5), price: 0.02, cap_per_day: Some(500.0), ..Guard::default() };
-    /// let mut topology = Topology::new();
+    /// let topology = Topology::new();
     /// let translator = topology.external("translator", guard, translate);
     /// topology.stream("texts", Text).call(&translator, String::clone).map(|(_, it)| it).to("translations", Text);
     /// ```
@@ -87,13 +95,60 @@ impl Topology {
     }
 
     /// Begins a stream of the committed records of `topic`, which must exist.
-    pub fn stream<C: Decode>(&mut self, topic: impl Into<String>, codec: C) -> Stream<'_, C::Item> {
-        Stream::read(self, topic.into(), codec)
+    pub fn stream<C: Decode>(&self, topic: impl Into<String>, codec: C) -> Stream<'_, C::Item> {
+        Stream::read(self, graph::Op::Stream(topic.into()), Vec::new(), codec)
+    }
+
+    /// The last value of each key in `topic`, which should be compacted. A tombstone deletes its key.
+    ///
+    /// It is read from its start, whatever `start_from` says. Each task holds one partition, so a stream that joins it
+    /// needs as many partitions and the same partitioner. Its store has the topic's name, and keeps the values' own bytes.
+    pub fn table<C: Decode<Item: Clone>>(&self, topic: impl Into<String>, codec: C) -> Table<'_, C::Item> {
+        Table::read(self, topic.into(), codec)
+    }
+
+    /// The same, with a whole copy in every instance, so that a stream can look up any key. The copy is loaded before
+    /// the instance joins the group. It then follows the topic by itself, with no regard to the streams' timestamps.
+    pub fn global_table<C: Decode>(&self, topic: impl Into<String>, codec: C) -> GlobalTable<'_, C::Item> {
+        GlobalTable::read(self, topic.into(), codec)
+    }
+
+    /// Lets the application start without a store, table, joined input or repartition that it had, and deletes what was
+    /// stored under that name. Open windows and timers go with it, and give no result.
+    pub fn retire(&self, name: impl Into<String>) {
+        self.graph().retired.push(name.into());
+    }
+
+    /// The steps that lead to a sink or a table.
+    ///
+    /// ```
+    /// use umavez::codec::Text;
+    ///
+    /// let topology = umavez::Topology::new();
+    /// topology.stream("words", Text).filter(|word| !word.is_empty()).to("kept", Text);
+    /// assert_eq!(topology.describe().to_string(), "Stream 1\n   1. stream words\n   2. filter\n   3. to kept\n");
+    /// assert!(topology.describe().mermaid().contains("n1 --> n2"));
+    /// ```
+    pub fn describe(&self) -> Description {
+        Description::of(&self.graph())
+    }
+
+    fn graph(&self) -> MutexGuard<'_, graph::Graph> {
+        graph::lock(&self.0)
+    }
+
+    fn into_graph(self) -> graph::Graph {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the start refuse the topology unless `holds`.
+    fn require(&self, holds: bool, problem: impl FnOnce() -> String) {
+        self.graph().problems.extend((!holds).then(problem));
     }
 }
 
 impl std::fmt::Debug for Topology {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_map().entries(self.streams.iter().map(|stream| (&stream.outline.input, &stream.output))).finish()
+        std::fmt::Display::fmt(&self.describe(), f)
     }
 }

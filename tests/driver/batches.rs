@@ -7,7 +7,7 @@ use umavez::{Batching, CallError, Guard, InDoubt, Topology};
 use crate::jobs::*;
 
 fn batching(guard: Guard) -> TestDriver {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let never = |_| std::future::pending::<Result<Vec<Result<u8, _>>, _>>();
     let risk = topology.batch_external("risk", guard, Batching { size: 4, linger: millis(100) }, never);
     topology.stream("in", Text).call(&risk, String::clone).map(|(id, _)| id).to("out", Text);

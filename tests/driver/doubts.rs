@@ -146,7 +146,7 @@ fn a_stop_waits_for_a_long_call_until_the_drain_and_then_counts_it_as_abandoned(
 
 #[test]
 fn look_up_without_a_way_to_look_up_is_refused() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let guard = Guard { in_doubt: InDoubt::LookUp, ..Guard::default() };
     let risk = topology.external("risk", guard, |_: String, _: CallContext| async { Ok(7u8) });
     topology.stream("in", Text).call(&risk, String::clone).map(|(_, score)| score).to("out", Text);

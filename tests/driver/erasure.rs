@@ -115,7 +115,7 @@ fn an_erased_keys_state_begins_anew() {
 
 #[test]
 fn an_erased_event_does_not_go_back_into_state_that_comes_before_its_call() {
-    let mut topology = umavez::Topology::new();
+    let topology = umavez::Topology::new();
     let risk = external(&topology, "risk", Guard::default());
     let counted = topology.stream("in", Text).stateful("counts", |id, count| format!("{id} {}", add_one(count)));
     counted.call(&risk, |event| id_of(event)).map(|(event, _)| event).to("out", Text);

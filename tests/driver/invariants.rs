@@ -122,7 +122,7 @@ fn paid_once_a_kill_repeats_at_most_twice_the_slots() {
 }
 
 fn calls_without_dedup() -> TestDriver {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", Guard::default());
     topology.stream("in", Text).call(&risk, |id| id.clone()).map(|(_, score)| score).to("out", Text);
     TestDriver::new(topology)

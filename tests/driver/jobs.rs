@@ -29,7 +29,7 @@ pub(crate) fn external(topology: &Topology, name: &str, guard: Guard) -> Externa
 
 /// Writes `id=score` for each event.
 pub(crate) fn scoring(guard: Guard) -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", guard);
     topology
         .stream("in", Text)
@@ -45,7 +45,7 @@ pub(crate) fn add_one(count: &mut Option<u64>) -> u64 {
 }
 
 pub(crate) fn counting() -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology.stream("in", Ignored).stateful("counts", |(), count| add_one(count)).to("out", Text);
     topology
 }
@@ -95,4 +95,8 @@ pub(crate) fn causes(job: &TestDriver) -> Vec<String> {
 
 pub(crate) fn refusal(job: &mut TestDriver) -> String {
     job.try_run_until_idle().expect_err("the instance should stop").to_string()
+}
+
+pub(crate) fn in_partitions(topology: Topology, partitions: u16) -> TestDriver {
+    TestDriver::with(topology, Setup { partitions, ..Setup::default() }).expect("a valid topology")
 }

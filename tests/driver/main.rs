@@ -2,8 +2,11 @@
 
 mod backlog;
 mod batches;
+mod conformance;
 mod doubts;
 mod erasure;
+mod event_time;
+mod flows;
 mod guard;
 mod invariants;
 mod jobs;
@@ -14,3 +17,4 @@ mod redrive;
 mod replay;
 mod spending;
 mod steps;
+mod upgrades;

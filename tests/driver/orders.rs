@@ -184,7 +184,7 @@ fn once_a_replay_over_waiting_letters_decides_each_once_also_with_a_redrive_orde
 #[test]
 fn once_only_one_copy_of_a_republished_letter_passes_and_none_in_a_replay() {
     // With no dedup step, nothing else would stop them.
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", Guard::default());
     topology.stream("in", Text).call(&risk, |event| id_of(event)).map(|(event, _)| event).to("out", Text);
     let mut job = TestDriver::new(topology);

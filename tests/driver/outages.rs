@@ -43,7 +43,7 @@ fn under_pause_a_record_is_given_up_only_once_it_keeps_failing_while_others_succ
 
 /// The fallback is the key's last score, or 50 for a `small` event.
 fn falling_back(in_doubt: InDoubt) -> TestDriver {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", Guard { in_doubt, ..Guard::default() });
     topology
         .stream("in", Text)

@@ -46,7 +46,7 @@ fn acts() -> impl Strategy<Value = Vec<Act>> {
 
 /// Writes `id count`, with the count taken before the call or after it.
 fn topology(counts_first: bool) -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", Guard { max_in_flight: 4, ..Guard::default() });
     let count = |id, count: &mut _| format!("{id} {}", add_one(count));
     let events = topology.stream("in", Text).dedup_by(|id| id.clone());

@@ -51,7 +51,7 @@ fn a_cap_holds_through_kills_is_open_to_one_busy_partition_and_begins_anew() {
 
 #[test]
 fn a_cap_on_weights_is_overshot_by_at_most_the_calls_in_flight() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let guard = Guard { cap_per_day: Some(1000.0), max_in_flight: 4, ..Guard::default() };
     let tokens = external(&topology, "llm", guard).weighed_by(|&tokens| tokens.into());
     topology.stream("in", Text).call(&tokens, String::clone).map(|(_, tokens)| tokens).to("out", Text);

@@ -12,14 +12,14 @@ fn words(line: String) -> Vec<String> {
 }
 
 fn copying() -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology.stream("in", Nullable(Binary)).to("out", Nullable(Binary));
     topology
 }
 
 #[test]
 fn steps_run_in_order_and_skips_are_counted() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream("in", Text)
         .flat_map(words)
@@ -43,7 +43,7 @@ fn steps_run_in_order_and_skips_are_counted() {
 
 #[test]
 fn a_step_that_fails_or_panics_after_writing_leaves_only_its_dead_letter() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream("in", Text)
         .flat_map(words)
@@ -67,7 +67,7 @@ fn a_step_that_fails_or_panics_after_writing_leaves_only_its_dead_letter() {
 
 #[test]
 fn values_of_one_record_keep_their_order_through_two_calls() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let [first, second] = ["first", "second"].map(|name| external(&topology, name, Guard::default()));
     topology
         .stream("in", Text)
@@ -89,7 +89,7 @@ fn values_of_one_record_keep_their_order_through_two_calls() {
 
 #[test]
 fn state_before_a_call_is_undone_when_the_call_fails() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let risk = external(&topology, "risk", Guard::default());
     topology
         .stream("in", Text)
@@ -107,7 +107,7 @@ fn state_before_a_call_is_undone_when_the_call_fails() {
 
 #[test]
 fn deleted_state_stays_deleted() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let toggle = |value: String, state: &mut Option<String>| {
         std::mem::replace(state, Some(value).filter(|value| value != "delete"))
     };
@@ -131,7 +131,7 @@ fn deleted_state_stays_deleted() {
 
 #[test]
 fn state_that_would_not_read_back_stops_the_instance_before_it_is_stored() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology
         .stream("in", Text)
         .stateful("any", |text, state| *state = Some(serde_json::Value::String(text)))
@@ -150,7 +150,7 @@ fn json_duplicates_ignore_spelling_and_errors_never_quote_the_payload() {
         id: String,
         cents: u32,
     }
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology.stream("in", Json::<Order>::new()).dedup_by(|order| order.id.clone()).to("out", Json::new());
     let mut job = TestDriver::new(topology);
     for value in [
@@ -171,7 +171,7 @@ fn json_duplicates_ignore_spelling_and_errors_never_quote_the_payload() {
 
 #[test]
 fn an_id_repeated_within_one_record_passes_once_in_a_replay_too() {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     topology.stream("in", Text).flat_map(words).dedup_by(|word| word.clone()).to("out", Text);
     let mut job = TestDriver::new(topology);
     job.send("k", "a,b,a");
@@ -215,7 +215,7 @@ fn a_record_too_large_for_any_topic_loses_only_what_it_must() {
 
 #[test]
 fn one_streams_output_can_be_anothers_input() {
-    let mut topology = copying();
+    let topology = copying();
     topology.stream("out", Text).map(|text| text.to_uppercase()).to("loud", Text);
     let mut job = TestDriver::new(topology);
     job.send("k", "v");
@@ -227,13 +227,13 @@ fn one_streams_output_can_be_anothers_input() {
 fn a_topology_that_cannot_work_is_refused_with_the_reason() {
     let refusal = |topology| TestDriver::with(topology, Setup::default()).unwrap_err().to_string();
     let ending_in = |output| {
-        let mut topology = Topology::new();
+        let topology = Topology::new();
         topology.stream("in", Text).to(output, Text);
         topology
     };
-    let mut twice = Topology::new();
+    let twice = Topology::new();
     twice.stream("in", Text).stateful("s", |_, n| add_one(n)).stateful("s", |_, n| add_one(n)).to("out", Text);
-    let mut late = Topology::new();
+    let late = Topology::new();
     late.stream("in", Text).stateful("s", |_, n| add_one(n)).dedup_by(u64::to_string).to("out", Text);
     assert!(refusal(late).contains("move the dedup step"));
     assert!(refusal(Topology::new()).contains("no stream"));

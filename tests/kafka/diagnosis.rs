@@ -191,7 +191,7 @@ fn await_capacity(instance: &Instance, words: &str) {
 
 #[test]
 fn lag_is_blamed_on_the_cpu_or_on_one_hot_key() {
-    let (app, mut topology) = (App::new(1), Topology::new());
+    let (app, topology) = (App::new(1), Topology::new());
     let work = |event: String| {
         // It sleeps, to leave the cores to other tests. The engine cannot tell.
         std::thread::sleep(Duration::from_micros(if event == "heavy" { 500 } else { 0 }));

@@ -91,7 +91,7 @@ fn no_waiting_partitions_that_stay_go_on_while_a_handover_waits_for_its_calls() 
 fn honest_offsets_one_unfinished_record_keeps_its_place_through_any_number_of_rebalances() {
     let (app, is_stuck) = (App::new(1), Arc::new(AtomicBool::new(true)));
     let topology = || {
-        let (mut topology, is_stuck) = (Topology::new(), is_stuck.clone());
+        let (topology, is_stuck) = (Topology::new(), is_stuck.clone());
         let retry = RetryPolicy { retries: u32::MAX, backoff: Duration::from_millis(50), ..RetryPolicy::default() };
         let breaker = BreakerPolicy { failures_in_a_row: u32::MAX, failure_ratio: 1.0, ..BreakerPolicy::default() };
         let guard = Guard { retry, breaker, deadline: 10 * PATIENCE, ..Guard::default() };
@@ -319,7 +319,7 @@ fn an_instance_that_is_stopped_while_it_joins_leaves_no_member_behind() {
 
 #[test]
 fn a_step_that_never_returns_does_not_keep_a_stop_from_ending() {
-    let (app, mut topology, is_stuck) = (App::new(1), Topology::new(), Arc::new(AtomicBool::new(false)));
+    let (app, topology, is_stuck) = (App::new(1), Topology::new(), Arc::new(AtomicBool::new(false)));
     let flag = is_stuck.clone();
     let hang = move |_| -> String {
         flag.store(true, Ordering::Relaxed);

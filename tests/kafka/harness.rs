@@ -155,7 +155,7 @@ impl App {
     }
 
     pub(crate) fn counting(&self) -> Topology {
-        let mut topology = Topology::new();
+        let topology = Topology::new();
         let add_one = |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1);
         topology
             .stream(&self.input, Ignored)
@@ -167,7 +167,7 @@ impl App {
 
     /// Writes each event again once its call has ended. The event `wait N` takes N milliseconds.
     pub(crate) fn calling(&self, calls: &Calls) -> Topology {
-        let (mut topology, calls) = (Topology::new(), calls.clone());
+        let (topology, calls) = (Topology::new(), calls.clone());
         let guard = Guard { timeout: PATIENCE, deadline: PATIENCE, ..Guard::default() };
         let external = topology.external("echo", guard, move |event: String, _: CallContext| {
             calls.total.fetch_add(1, Ordering::Relaxed);

@@ -12,7 +12,7 @@ fn causes(app: &App, count: usize) -> Vec<String> {
 
 /// Writes as many `x` as each record says.
 fn repeating(app: &App) -> Topology {
-    let mut topology = Topology::new();
+    let topology = Topology::new();
     let lengths = topology.stream(&app.input, Text).dead_letters_to(&app.dlq).try_map(|length| length.parse());
     lengths.map(|length| "x".repeat(length)).to(&app.output, Text);
     topology
@@ -22,7 +22,7 @@ fn repeating(app: &App) -> Topology {
 fn once_a_step_that_writes_and_then_fails_or_panics_leaves_only_its_dead_letter() {
     let app = App::new(1);
     let topology = || {
-        let mut topology = Topology::new();
+        let topology = Topology::new();
         topology
             .stream(&app.input, Text)
             .dead_letters_to(&app.dlq)
@@ -115,7 +115,7 @@ fn a_header_whose_name_is_not_utf8_reaches_the_dead_letter_unchanged() {
     app.sender.flush().unwrap();
 
     // rdkafka's own reader would panic on it, so a second stream looks at the letter.
-    let (mut topology, seen) = (repeating(&app), format!("{}.seen", app.id));
+    let (topology, seen) = (repeating(&app), format!("{}.seen", app.id));
     let show = |header: umavez::Header<'_>| format!("{}={:?} ", header.name.escape_ascii(), header.value);
     topology
         .stream(&app.dlq, Text)

@@ -58,12 +58,12 @@ pub(super) fn list(
     operator.read_so_many_at_once(1, &choice.stretches, |_, record| {
         let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
         let is_listed = settled || state.is_open();
-        if !is_listed || !choice.criteria.are_met_by(&letter) || !choice.names(&letter, &mut letters) {
+        if !is_listed || !choice.criteria.are_met_by(&letter) || !choice.names(&letter, &mut letters)? {
             return Ok(());
         }
         summary.causes.count(&letter, state);
         if summary.shown < limit {
-            let view = LetterView::new(&letter, state, first_id(&letters.ids(&letter)), payload);
+            let view = LetterView::new(&letter, state, first_id(&letters.ids(&letter)?), payload);
             terminal.print_json(|| format!("{}\n{}", if summary.shown == 0 { "" } else { "," }, json(&view)));
             summary.shown += 1;
             bytes += record.value.filter(|_| payload).map_or(0, <[u8]>::len);
@@ -85,8 +85,8 @@ pub(super) fn show(choice: &Choice, operator: &mut Operator, payload: bool) -> R
     let checkpoints = operator.checkpoints()?;
     let (mut letters, mut found) = (operator.letters(checkpoints)?, None);
     operator.read(&choice.stretches, |_, record| {
-        found =
-            letters.open(record)?.map(|(it, state)| LetterView::new(&it, state, first_id(&letters.ids(&it)), payload));
+        let Some((letter, state)) = letters.open(record)? else { return Ok(()) };
+        found = Some(LetterView::new(&letter, state, first_id(&letters.ids(&letter)?), payload));
         Ok(())
     })?;
     let Some(letter) = found else {

@@ -134,11 +134,11 @@ impl Filter {
 
 impl Choice {
     /// All but the criteria, which an order can hold.
-    fn names(&self, letter: &Letter<'_>, letters: &mut Letters) -> bool {
+    fn names(&self, letter: &Letter<'_>, letters: &mut Letters) -> Result<bool, Error> {
         let (Sought { keys, ids }, record) = (&self.sought, letter.record);
-        (self.places.is_empty() || self.places.contains(&(record.partition, record.offset)))
+        Ok((self.places.is_empty() || self.places.contains(&(record.partition, record.offset)))
             && (keys.is_empty() || record.key.is_some_and(|key| keys.contains(key)))
-            && (ids.is_empty() || self.sought.has_id(&letters.ids(letter)))
+            && (ids.is_empty() || self.sought.has_id(&letters.ids(letter)?)))
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) fn run(
             return Ok(());
         };
         let lane = (record.partition, letter.is_transient);
-        let is_meant = state.is_open() && choice.names(&letter, &mut letters);
+        let is_meant = state.is_open() && choice.names(&letter, &mut letters)?;
         if is_meant && state == State::Queued && way != Way::Discard {
             effect.queued += 1;
         } else if !is_meant {

@@ -44,7 +44,13 @@ pub(super) fn require_finished(operator: &mut Operator, checkpoints: &Checkpoint
     let left = |((_, partition), extent): (_, std::ops::Range<Offset>)| {
         checkpoints.get(&partition).map_or(extent.start, |it| it.input().first_unfinished()).until(extent.end)
     };
-    let lag: u64 = operator.stretches(operator.stream().input, &partitions)?.into_iter().map(left).sum();
+    let mut lag: u64 = operator.stretches(operator.stream().input, &partitions)?.into_iter().map(left).sum();
+    if let Some(topic) = operator.stream().routed() {
+        for ((_, partition), extent) in operator.stretches(topic, &partitions)? {
+            let mark = checkpoints.get(&partition).and_then(|it| it.annex.joined.get(operator.plan.name(topic)));
+            lag += mark.map_or(extent.start, |it| it.first_unfinished()).until(extent.end);
+        }
+    }
     if lag > 0 || checkpoints.values().flat_map(|it| operator.pending(it)).any(|it| !matches!(it, Action::Grow(_))) {
         return refuse(format!(
             "the application has a lag of {lag}, or orders to carry out. Stop the producers, and let it finish first: a record that waits would no longer meet its key's stores."

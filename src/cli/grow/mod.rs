@@ -51,6 +51,11 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     let (plan, checkpoints) = (operator.plan.clone(), operator.checkpoints()?);
     let (stream, growths) =
         (&plan.streams[operator.stream], Vec::from_iter(operator.book.growths(operator.input()).map(|(_, it)| it)));
+    if stream.has_joined_inputs() || stream.inlets[0].is_transit() {
+        return refuse(
+            "the stores of a stream with several inputs, or after a repartition, cannot be moved. Start under a new application id.",
+        );
+    }
     let (has, interrupted) = (operator.facts[stream.input].partitions, growths.last().filter(|it| !it.is_done));
     let done = growths.iter().filter(|it| it.is_done).map(|it| it.to).max();
     let Some(from) = checkpoints.values().map(|it| it.partitions).min().max(done) else {
@@ -60,7 +65,8 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
     require(has == from || to == has, || {
         format!("the input has grown to {has} already. Finish that first, without --to.")
     })?;
-    let internal = [Some(stream.input), Some(stream.ledger), stream.state, stream.journal].into_iter().flatten();
+    let internal =
+        [Some(stream.input), Some(stream.ledger), stream.state, stream.journal, stream.routed()].into_iter().flatten();
     let least = internal.map(|it| operator.facts[it].partitions).max().unwrap_or(has);
     require(to >= least, || format!("Kafka cannot take partitions away: --to must be {least} or more"))?;
     let names = operator

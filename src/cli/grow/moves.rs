@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::ids::Partition;
 use crate::store::{Kind, Space, Storage, StoreName, Value, format, split_key};
 use crate::task::Claim;
-use crate::topology::{Plan, StreamPlan};
+use crate::topology::{Plan, Routes, StreamPlan};
 
 const MOST_NAMED: usize = 1000;
 
@@ -75,11 +75,11 @@ impl Moves<'_> {
         &self,
         mut visit: impl FnMut(Partition, Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.scan(Kind::State, |from, key, value| {
-            match split_key(key).map(|(_, subject)| Partition::of_key(subject, self.to)) {
+        Kind::OF_STATE.into_iter().try_for_each(|kind| {
+            self.scan(kind, |from, key, value| match split_key(key).map(|(_, it)| Partition::of_key(it, self.to)) {
                 Some(to) if to != from => visit(from, to, key, value),
                 _ => Ok(()),
-            }
+            })
         })
     }
 
@@ -94,7 +94,14 @@ impl Moves<'_> {
             Some(_) => Ok(()),
         };
         let home = |claim: &[u8]| Claim::read(claim).map(|it| it.key.map(|key| Partition::of_key(&key, self.to)));
+        // Nothing tells by which id a claim's record was routed.
+        let is_routed = |claim: &[u8]| {
+            Claim::read(claim).map(|it| self.stream.routes.is_some_and(|all| all == Routes::All || it.key.is_none()))
+        };
         self.scan(Kind::Claim, |from, key, value| {
+            if is_routed(value)? {
+                return self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.claims));
+            }
             let Some(to) = home(value)?.filter(|&to| to != from) else { return Ok(()) };
             let origin = |claim: &[u8]| Claim::read(claim).map(|it| (it.partition, it.offset));
             if let Some(other) = self.unexpired(to, key)?
@@ -109,11 +116,11 @@ impl Moves<'_> {
         Kind::OF_CALLS.into_iter().try_for_each(|kind| {
             self.scan(kind, |from, key, value| {
                 match self.unexpired(from, &claims.key(split_key(key).unwrap_or_default().1))? {
-                    Some(claim) => home(&claim)?
+                    Some(claim) if !is_routed(&claim)? => home(&claim)?
                         .filter(|&to| to != from)
                         .map_or(Ok(()), |to| copy(to, key, value, &mut counts.answers)),
                     // Nothing tells which keys ask for it.
-                    None => self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.answers)),
+                    _ => self.heirs(from).try_for_each(|to| copy(to, key, value, &mut counts.answers)),
                 }
             })
         })?;

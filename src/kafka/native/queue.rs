@@ -12,7 +12,7 @@ use rdkafka::types::RDKafkaRespErr as Status;
 
 use crate::ids::{Offset, Partition};
 use crate::kafka::logger::Logger;
-use crate::record::{Feed, Fetched, Header, HeaderBuf, Record};
+use crate::record::{Feed, Fetched, Head, Header, HeaderBuf, Record};
 
 const BATCH: usize = 256;
 
@@ -215,6 +215,17 @@ impl Feed for Queue {
             value,
             headers,
         }))
+    }
+
+    fn head(&mut self) -> Head {
+        // SAFETY: the message lives until `release`.
+        match self.peek().map(|native| unsafe { (*native).err }) {
+            _ if self.fault.is_some() => Head::Unfetched,
+            Some(Status::RD_KAFKA_RESP_ERR_NO_ERROR) => Head::Record(self.next_timestamp()),
+            Some(_) => Head::End,
+            None if self.is_at_its_end => Head::CaughtUp,
+            None => Head::Unfetched,
+        }
     }
 }
 

@@ -18,6 +18,9 @@ const TOMBSTONES_LAST: Duration = Duration::from_secs(15);
 
 type Fault = fn(&mut Simulation, Pid);
 
+/// So many of the first are no operator's doing.
+const ACCIDENTS: usize = 8;
+
 const FAULTS: [Fault; 13] = [
     |world, pid| world.kill(pid),
     |world, pid| world.stop(pid),
@@ -45,13 +48,27 @@ const FAULTS: [Fault; 13] = [
 
 /// Gives the time by which all of it has begun.
 pub(super) fn schedule(world: &mut Simulation) -> Duration {
+    schedule_among(world, &FAULTS, |world, event| send(world, event % KEYS, &format!("e{event}")))
+}
+
+/// The same with no operator. `send` is given each event's number, and some twice.
+pub(super) fn schedule_accidents(
+    world: &mut Simulation,
+    with_outages: bool,
+    send: fn(&mut Simulation, usize),
+) -> Duration {
+    schedule_among(world, &FAULTS[..ACCIDENTS - usize::from(!with_outages)], send)
+}
+
+fn schedule_among(world: &mut Simulation, faults: &[Fault], send: fn(&mut Simulation, usize)) -> Duration {
     let facts = world.cluster.facts.0.iter().cloned();
     let tombstones_last_ms = millis(TOMBSTONES_LAST);
     world.cluster.facts =
         Facts(facts.map(|topic| crate::topology::TopicFacts { tombstones_last_ms, ..topic }).collect());
 
     let random = &mut world.fate.random;
-    let (faults, bursts): (Vec<_>, _) = (FAULTS.into_iter().filter(|_| random.bool()).collect(), random.usize(3..16));
+    let (faults, bursts): (Vec<_>, _) =
+        (faults.iter().copied().filter(|_| random.bool()).collect(), random.usize(3..16));
     let (mut time, mut events) = (Duration::ZERO, 0);
     // Faults come right behind records, where there is work to spoil.
     for _ in 0..bursts {
@@ -60,7 +77,7 @@ pub(super) fn schedule(world: &mut Simulation) -> Duration {
             events += usize::from(!is_duplicate);
             let event = if is_duplicate { world.fate.random.usize(1..=events) } else { events };
             let delay = time + world.fate.up_to_ms(150);
-            world.after(delay, move |world| send(world, event % KEYS, &format!("e{event}")));
+            world.after(delay, move |world| send(world, event));
         }
         for _ in 0..world.fate.random.usize(..4) {
             let (Some(&fault), delay) = (world.fate.random.choice(&faults), time + world.fate.up_to_ms(200)) else {
@@ -126,8 +143,7 @@ fn compact(world: &mut Simulation) {
         *world.fate.tombstones.entry(tombstone).or_insert(world.elapsed) + TOMBSTONES_LAST < world.elapsed
             && world.restores == 0
     };
-    let stream = &world.plan.streams[0];
-    for topic in [stream.ledger].into_iter().chain(stream.state) {
+    for topic in world.plan.streams.iter().flat_map(|stream| [stream.ledger].into_iter().chain(stream.state)) {
         for place in (0..world.fate.job.partitions).map(|partition| (topic, Partition(partition))) {
             let end = world.cluster.stable_extent(place).end;
             let log = world.cluster.log(place);

@@ -33,7 +33,7 @@ pub(super) struct Job {
     pub(super) falls_back: bool,
     pub(super) calls_per_second: Option<f64>,
     pub(super) cap_per_hour: Option<usize>,
-    drain: Duration,
+    pub(super) drain: Duration,
 }
 
 impl Job {
@@ -70,7 +70,7 @@ impl Job {
     }
 
     fn topology(self) -> Topology {
-        let mut topology = Topology::new();
+        let topology = Topology::new();
         let breaker = BreakerPolicy { failures_in_a_row: 5, rest: Duration::from_secs(2), ..BreakerPolicy::default() };
         let Self { in_doubt, when_open, calls_per_second, drain, .. } = self;
         let guard = Guard {

@@ -4,6 +4,7 @@
 
 mod faults;
 mod job;
+mod operators;
 mod oracle;
 mod orders;
 mod outcomes;
@@ -44,15 +45,29 @@ fn simulate(seed: u64) -> u64 {
     world.fate.oracle.digest.digest()
 }
 
-fn seeds() -> Range<u64> {
-    let given = std::env::var("UMAVEZ_SEEDS").unwrap_or_else(|_| "0..1000".into());
+fn seeds(default: &str) -> Range<u64> {
+    let given = std::env::var("UMAVEZ_SEEDS").unwrap_or_else(|_| default.into());
     let number = |text: &str| text.parse::<u64>().expect("UMAVEZ_SEEDS is a number or a range, such as 0..1000");
     given.split_once("..").map_or_else(|| number(&given)..number(&given) + 1, |(from, to)| number(from)..number(to))
 }
 
 #[test]
 fn the_invariants_hold_for_a_group_under_every_seed() {
-    let (seeds, cores) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
+    try_seeds(seeds("0..1000"), simulate);
+}
+
+#[test]
+fn a_repartition_a_join_windows_and_a_call_count_each_event_once_under_every_seed() {
+    try_seeds(seeds("0..20"), operators::count_sales);
+}
+
+#[test]
+fn results_do_not_depend_on_calls_or_faults_under_every_seed() {
+    try_seeds(seeds("0..60"), operators::compare_with_a_calm_run);
+}
+
+fn try_seeds<T>(seeds: Range<u64>, simulate: fn(u64) -> T) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let first_failure = |core| {
         seeds.clone().skip(core).step_by(cores).find(|&seed| std::panic::catch_unwind(|| simulate(seed)).is_err())
     };

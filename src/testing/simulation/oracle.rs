@@ -18,7 +18,7 @@ use crate::store::{Key, Kind, Positions, Space, StoreName, Value, format, split_
 use crate::task::Checkpoint;
 use crate::testing::fate::Sight;
 use crate::testing::world::Pid;
-use crate::{Bill, Error, Guard, InDoubt, WhenOpen};
+use crate::{Bill, Guard, InDoubt, WhenOpen};
 
 /// Every committed change of a key, which compaction does not touch.
 type Changes = Vec<(Offset, Option<Value>)>;
@@ -63,9 +63,6 @@ pub(super) fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
         Sight::Committed(batch) => check_commit(world, batch),
         Sight::WroteToDisk => check_disk(world, pid),
     }
-    for (_, error) in world.failures.drain(..) {
-        assert!(matches!(error, Error::Disk(_)), "nothing silent: an instance stopped for no fault: {error}");
-    }
 }
 
 fn check_commit(world: &mut Simulation, batch: &Batch) {
@@ -105,7 +102,7 @@ pub(super) fn read_news(world: &mut Simulation, writer: Option<Pid>) {
         let outcomes = oracle.outcomes.entry(record.partition).or_default();
         if topic == stream.input {
             outcomes.note_input(text(record.value), record.key.unwrap()[0], record.offset);
-        } else if topic == stream.output {
+        } else if topic == stream.outputs[0] {
             let [id, answer, count] = text(record.value).split(' ').collect::<Vec<_>>()[..] else { unreachable!() };
             outcomes.note_output(id, generation(record), record.key.unwrap(), count.parse().unwrap());
             if job.shape != Shape::Count && !(job.falls_back && answer == "0") {

@@ -15,7 +15,7 @@ use crate::testing::Reply;
 use crate::testing::disk::Disk;
 use crate::testing::fate::{Chance, CommitFault, Fate, Hop, Sight};
 use crate::testing::world::Pid;
-use crate::{CallError, Offset};
+use crate::{CallError, Error, Offset};
 
 pub(super) const SLOW_EVENT: &str = "slow";
 
@@ -28,6 +28,8 @@ pub(super) struct Seeded {
     pub(super) disks: Vec<Arc<Disk>>,
     /// Nothing goes wrong any more.
     pub(super) is_calm: bool,
+    /// The oracle knows only the jobs that `Job` builds.
+    pub(super) is_watched: bool,
     pub(super) is_provider_down: bool,
     /// An operator keeps every instance down.
     pub(super) is_halted: bool,
@@ -67,6 +69,7 @@ impl Seeded {
             ledger: Ledger::default(),
             disks,
             is_calm: false,
+            is_watched: true,
             is_provider_down: false,
             is_halted: false,
             chances: 0,
@@ -82,6 +85,10 @@ impl Seeded {
     /// Nothing but outages makes a call fail.
     pub(super) fn has_only_outages(&self) -> bool {
         self.odds.call_fault == 0.0
+    }
+
+    pub(super) fn spare_the_calls(&mut self) {
+        self.odds.call_fault = 0.0;
     }
 
     pub(super) fn up_to_ms(&mut self, most: u64) -> Duration {
@@ -123,8 +130,10 @@ impl Fate for Seeded {
             8 => (failure(CallError::unusable("garbled")), Some(usual)),
             _ => (failure(CallError::transient("failed")), None),
         };
-        self.ledger.note_call(id, self.job);
-        work.into_iter().for_each(|work| self.ledger.bill(id, answer, work, self.job));
+        if self.is_watched {
+            self.ledger.note_call(id, self.job);
+            work.into_iter().for_each(|work| self.ledger.bill(id, answer, work, self.job));
+        }
         reply
     }
 
@@ -162,6 +171,11 @@ impl Fate for Seeded {
     }
 
     fn witness(world: &mut Simulation, pid: Pid, sight: Sight<'_>) {
-        oracle::witness(world, pid, sight);
+        if world.fate.is_watched {
+            oracle::witness(world, pid, sight);
+        }
+        for (_, error) in world.failures.drain(..) {
+            assert!(matches!(error, Error::Disk(_)), "nothing silent: an instance stopped for no fault: {error}");
+        }
     }
 }

@@ -74,12 +74,14 @@ impl<F: Fate> World<F> {
         if generation != self.group.generation {
             return self.abort(&commit, CommitEnd::Refused);
         }
-        for part in commit.batch.iter() {
-            let place = (self.plan.streams[part.task.stream].input, part.task.partition);
-            let offset = GroupOffset { offset: part.offset, metadata: part.stamp.write("test", "") };
-            if self.cluster.stage_offset(commit.producer, place, offset).is_err() {
-                return self.end(commit.pid, CommitEnd::Failed);
-            }
+        let staged = commit.batch.iter().try_for_each(|part| {
+            part.offsets(&self.plan).try_for_each(|(topic, offset, stamp)| {
+                let offset = GroupOffset { offset, metadata: stamp.write("test", "") };
+                self.cluster.stage_offset(commit.producer, (topic, part.task.partition), offset)
+            })
+        });
+        if staged.is_err() {
+            return self.end(commit.pid, CommitEnd::Failed);
         }
         self.later(commit.pid, Hop::Step, |world| world.conclude(commit));
     }

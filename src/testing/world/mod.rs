@@ -46,13 +46,16 @@ pub(super) struct World<F> {
     serial: u64,
 }
 
+pub(super) fn group_for(plan: &Plan, partitions: i32) -> Group {
+    let of_stream = |stream| (0..partitions).map(move |partition| TaskId { stream, partition: Partition(partition) });
+    Group::new((0..plan.streams.len()).flat_map(of_stream).collect())
+}
+
 impl<F: Fate> World<F> {
     pub(super) fn new(plan: Plan, partitions: i32, max_bytes: usize, fate: F) -> Self {
-        let of_stream =
-            |stream| (0..partitions).map(move |partition| TaskId { stream, partition: Partition(partition) });
         Self {
             cluster: MemoryCluster::new(&plan, partitions, max_bytes),
-            group: Group::new((0..plan.streams.len()).flat_map(of_stream).collect()),
+            group: group_for(&plan, partitions),
             plan: Arc::new(plan),
             fate,
             processes: BTreeMap::new(),

@@ -10,13 +10,14 @@ use crate::engine::journal::JournalWrite;
 use crate::engine::{Effect, Engine, Event};
 use crate::error::Error;
 use crate::guard::{Purpose, Response, Ticket};
-use crate::ids::{Offset, Partition, Source, TaskId};
+use crate::ids::{Offset, Partition, Source, TaskId, TopicId};
 use crate::orders::Order;
-use crate::record::Outgoing;
+use crate::record::{Feed, Outgoing};
+use crate::store::global::GlobalCopy;
 use crate::store::{Snapshot, Storage};
 use crate::task::Census;
 use crate::testing::Reply;
-use crate::testing::cluster::Producer;
+use crate::testing::cluster::{MemoryCluster, Producer};
 use crate::testing::disk::{Disk, Mount};
 use crate::testing::fate::{Chance, Fate, Hop, Sight};
 use crate::testing::log::Cursor;
@@ -32,6 +33,7 @@ pub(in crate::testing) struct Process {
     pub(super) frozen_until: Duration,
     pub(super) cut_off_until: Duration,
     positions: BTreeMap<(TaskId, Source), Offset>,
+    globals: Vec<(TopicId, GlobalCopy)>,
     next_order: Offset,
     calls: BTreeSet<(usize, u64)>,
     unwritten: VecDeque<JournalWrite>,
@@ -67,14 +69,31 @@ impl<F: Fate> World<F> {
             frozen_until,
             cut_off_until,
             positions,
+            globals: Vec::new(),
             next_order: Offset(0),
             calls,
             unwritten: VecDeque::new(),
             reports: VecDeque::new(),
         };
         self.processes.insert(pid, process);
+        let loaded = self.open_globals(pid);
+        self.check(pid, loaded);
         self.join(pid);
         pid
+    }
+
+    /// Its first turn loads them, before it can have a partition.
+    fn open_globals(&mut self, pid: Pid) -> Result<(), Error> {
+        let unix_ms = self.now().unix_ms;
+        let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
+        self.plan.globals().into_iter().try_for_each(|topic| {
+            let facts = &self.cluster.facts[topic];
+            let extents =
+                Vec::from_iter((0..facts.partitions).map(|it| self.cluster.view((topic, Partition(it))).extent()));
+            let copy = GlobalCopy::open(&*process.mount, (self.plan.name(topic), facts), &extents, unix_ms)?;
+            process.globals.push((topic, copy));
+            Ok(())
+        })
     }
 
     pub(super) fn with(&mut self, pid: Pid, change: impl FnOnce(&mut Process)) {
@@ -136,19 +155,25 @@ impl<F: Fate> World<F> {
             let event = Order::read(record)?.map(|order| Event::Ordered(record.offset, Arc::new(order)));
             event.map_or(Ok(()), |event| process.engine.handle(event, now))?;
         }
+        for (topic, copy) in &mut process.globals {
+            moved |= follow(&self.cluster, &*process.mount, *topic, copy, now.unix_ms)?;
+        }
+        let mut cursors = Vec::new();
         for (&(task, source), position) in &mut process.positions {
             let place = (self.plan.streams[task.stream].source(source), task.partition);
             let stable = self.cluster.stable_extent(place);
             if *position < stable.start {
                 return process.engine.handle(Event::Doubt, now).map(|()| true);
             }
-            if source == Source::Input {
-                process.engine.note_input_end(task, stable.end);
+            if source != Source::DeadLetters {
+                process.engine.note_input_end(task, source, stable.end);
             }
-            if *position < stable.end {
-                let mut cursor = Cursor { log: self.cluster.log(place), position, end: stable.end };
-                moved |= process.engine.read(task, source, &mut cursor, now)?;
-            }
+            cursors.push((task, source, Cursor { log: self.cluster.view(place), position, end: stable.end }));
+        }
+        for cursors in cursors.chunk_by_mut(|a, b| a.0 == b.0) {
+            let task = cursors[0].0;
+            let mut feeds: Vec<_> = cursors.iter_mut().map(|(_, source, it)| (*source, it as &mut dyn Feed)).collect();
+            moved |= process.engine.read(task, &mut feeds, now)?;
         }
         Ok(moved)
     }
@@ -184,6 +209,9 @@ impl<F: Fate> World<F> {
             }
             Effect::Save(snapshots) => self.later(pid, Hop::Disk, move |world| world.save(pid, &snapshots)),
             Effect::CountLetters(census) => self.count_letters(pid, census),
+            Effect::Purge(offsets) => {
+                offsets.into_iter().for_each(|(place, it)| self.cluster.log(place).delete_before(it))
+            }
             Effect::Release => self.release(pid),
         }
     }
@@ -248,4 +276,24 @@ impl<F: Fate> World<F> {
         }
         self.tell(pid, Event::Saved);
     }
+}
+
+/// True if the global table had news.
+fn follow(
+    cluster: &MemoryCluster,
+    disk: &Mount,
+    topic: TopicId,
+    copy: &mut GlobalCopy,
+    unix_ms: i64,
+) -> Result<bool, Error> {
+    let left =
+        copy.positions().map(|(partition, from)| (partition, from..cluster.stable_extent((topic, partition)).end));
+    let left: Vec<_> = left.filter(|(_, offsets)| !offsets.is_empty()).collect();
+    for (partition, offsets) in &left {
+        let mut records =
+            cluster.view((topic, *partition)).from(offsets.start).take_while(|it| it.offset < offsets.end);
+        records.try_for_each(|record| copy.add(disk, record))?;
+        copy.pass_to(*partition, offsets.end);
+    }
+    if left.is_empty() { Ok(false) } else { copy.write(disk, Some(unix_ms)).map(|()| true) }
 }

@@ -24,13 +24,8 @@ pub(crate) fn decide(purchase: Purchase, score: Sourced<Score>, threshold: f64) 
         Sourced::Fallback(score) => (score, "fallback"),
     };
     let score = score.ok_or("the provider has no score for this purchase")?;
-    Ok(Decision {
-        purchase,
-        score,
-        source,
-        threshold,
-        verdict: if score >= threshold { "flagged" } else { "approved" },
-    })
+    let verdict = if score >= threshold || purchase.findings.flag() { "flagged" } else { "approved" };
+    Ok(Decision { purchase, score, source, threshold, verdict })
 }
 
 /// Of a decision as it is in the output topic.
@@ -53,11 +48,16 @@ impl Encode<Decision> for DecisionCodec {
         let Decision { purchase, score, source, threshold, verdict } = decision;
         out.extend_from_slice(br#"{"eventId":"#);
         serde_json::to_writer(&mut *out, &*purchase.event_id)?;
-        write!(
-            out,
-            r#","decision":"{verdict}","score":{score},"threshold":{threshold},"scoreSource":"{source}","purchase":"#
-        )
-        .map_err(CodecError::new)?;
+        write!(out, r#","decision":"{verdict}","score":{score},"threshold":{threshold},"scoreSource":"{source}""#)
+            .map_err(CodecError::new)?;
+        if let Some((count, _)) = purchase.findings.velocity {
+            write!(out, r#","velocity":{count}"#).map_err(CodecError::new)?;
+        }
+        if let Some(is_blocked) = purchase.findings.is_blocked {
+            out.extend_from_slice(br#","blocked":"#);
+            serde_json::to_writer(&mut *out, &is_blocked)?;
+        }
+        out.extend_from_slice(br#","purchase":"#);
         match &self.fields {
             None => out.extend_from_slice(&purchase.json),
             Some(fields) => {

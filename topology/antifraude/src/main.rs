@@ -9,6 +9,7 @@ mod otlp;
 mod preview;
 mod provider;
 mod purchase;
+mod rules;
 mod settings;
 mod topology;
 

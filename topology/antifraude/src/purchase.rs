@@ -6,6 +6,8 @@ use bytes::Bytes;
 use umavez::Headers;
 use umavez::codec::{CodecError, Decode, JsonText};
 
+use crate::rules::Findings;
+
 const LONGEST_ID: usize = 255;
 
 #[derive(Clone, Debug)]
@@ -15,6 +17,7 @@ pub(crate) struct Purchase {
     pub(crate) json: Bytes,
     /// Of all but the id, so that `7` and `"7"` are the same event.
     fingerprint: u64,
+    pub(crate) findings: Findings,
 }
 
 impl Purchase {
@@ -89,6 +92,7 @@ impl Decode for PurchaseCodec {
             event_id,
             json: Bytes::copy_from_slice(text.as_str().as_bytes()),
             fingerprint: digest.fingerprint,
+            findings: Findings::default(),
         }))
     }
 
@@ -97,7 +101,7 @@ impl Decode for PurchaseCodec {
     }
 }
 
-fn id_in_field(json: &str) -> Result<Arc<str>, CodecError> {
+pub(crate) fn id_in_field(json: &str) -> Result<Arc<str>, CodecError> {
     if json.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
         return Ok(json.into());
     }

@@ -2,18 +2,24 @@
 
 use std::sync::Arc;
 
+use umavez::codec::{Avro, Registry};
 use umavez::{Guard, Recall, Sourced, Topology};
 
 use crate::decision::{DecisionCodec, decide};
 use crate::fallback::Fallback;
 use crate::provider::{Provider, Score};
 use crate::purchase::{Purchase, PurchaseCodec};
+use crate::rules::{self, Blocklist, Velocity};
 
 pub(crate) struct Job {
     pub(crate) input_topic: String,
     pub(crate) output_topic: String,
     pub(crate) dlq_topic: String,
     pub(crate) purchases: PurchaseCodec,
+    /// Where the input is Avro.
+    pub(crate) registry: Option<Registry>,
+    pub(crate) velocity: Option<Velocity>,
+    pub(crate) blocklist: Option<Blocklist>,
     pub(crate) decisions: DecisionCodec,
     pub(crate) fallback: Option<Fallback>,
     pub(crate) threshold: f64,
@@ -22,7 +28,7 @@ pub(crate) struct Job {
 
 pub(crate) fn build(job: Job, provider: Provider) -> Topology {
     let (caller, event_id) = (Arc::new(provider), |purchase: &Purchase| String::from(&*purchase.event_id));
-    let (mut topology, seeker) = (Topology::new(), caller.clone());
+    let (topology, seeker) = (Topology::new(), caller.clone());
     let call = move |purchase: Purchase, context| {
         let provider = caller.clone();
         async move { provider.score(&purchase, &context).await }
@@ -32,11 +38,16 @@ pub(crate) fn build(job: Job, provider: Provider) -> Topology {
         async move { provider.look_up(&purchase, &context).await }
     };
     let risk = topology.external("risk-score", job.guard, call).look_up_with(look_up);
-    let purchases = topology
-        .stream(job.input_topic, job.purchases)
+    let events = match &job.registry {
+        Some(registry) => topology.stream(job.input_topic, Avro::new(registry, job.purchases)),
+        None => topology.stream(job.input_topic, job.purchases),
+    };
+    let purchases = events
         .dead_letters_to(job.dlq_topic)
-        .flat_map(|chosen| chosen)
+        .filter_map(|chosen| chosen)
+        .route_keyless_by(event_id)
         .dedup_within(job.guard.expiry, event_id);
+    let purchases = rules::apply(&topology, purchases, job.velocity, job.blocklist);
     let scored = match job.fallback {
         None => purchases.call(&risk, event_id).map(|(purchase, score)| (purchase, Sourced::Provider(score))),
         Some(fallback) => purchases.call_or_else(

@@ -1,6 +1,7 @@
 //! Every setting, with its default. `docs/settings.md` describes them.
 
 mod provider;
+mod registry;
 mod sources;
 mod values;
 
@@ -22,6 +23,7 @@ use crate::fallback::Fallback;
 use crate::logging::Logging;
 use crate::provider::Endpoint;
 use crate::purchase::PurchaseCodec;
+use crate::rules::{Blocklist, Velocity};
 use crate::topology::Job;
 
 pub(crate) struct Settings {
@@ -88,6 +90,7 @@ fn job(given: &mut Sources) -> Job {
     let mut pointer =
         |name, default: &str| given.take(name, values::pointer).unwrap_or_else(|| vec![default.to_owned()]);
     let (id_path, type_path) = (pointer("event_id_pointer", "eventId"), pointer("event_type_pointer", "eventType"));
+    let blocked_path = pointer("blocklist_pointer", "merchant");
     let fallback = Fallback {
         amount_path: pointer("fallback_amount_pointer", "amountCents"),
         currency_path: pointer("fallback_currency_pointer", "currency"),
@@ -102,12 +105,26 @@ fn job(given: &mut Sources) -> Job {
     let (when_open, falls_back) = given.take("when_open", choice(&ways)).unwrap_or_default();
     let types = given.take("event_types", list);
     given.demand(types.as_ref().is_none_or(|it| !it.is_empty()), "event_types", "an empty list would skip every event");
+    let window = given.take("velocity_window", duration);
+    let is_whole = |it: Duration| !it.is_zero() && it.subsec_nanos().is_multiple_of(1_000_000);
+    given.demand(window.is_none_or(is_whole), "velocity_window", "expected 1ms or more, in whole milliseconds");
+    let limit = given.take("velocity_limit", count);
+    given.demand(
+        limit != Some(0),
+        "velocity_limit",
+        "0 would flag every purchase. Leave it unset to turn the rule off",
+    );
+    let velocity = limit.map(|limit| Velocity { limit, window: window.unwrap_or(Duration::from_secs(600)) });
+    let blocklist = given.take("blocklist_topic", text).map(|topic| Blocklist { topic, path: blocked_path });
     let mut topic = |name, default: &str| given.take(name, text).unwrap_or_else(|| default.to_owned());
     Job {
         input_topic: topic("input_topic", "compras.autorizadas"),
         output_topic: topic("output_topic", "compras.analisadas"),
         dlq_topic: topic("dlq_topic", "compras.autorizadas.antifraude.dlq"),
         purchases: PurchaseCodec { id_path, types, type_path },
+        registry: registry::read(given),
+        velocity,
+        blocklist,
         decisions: DecisionCodec { fields: given.take("output_fields", list) },
         fallback: falls_back.then_some(fallback),
         threshold: given.take("threshold", values::score).unwrap_or(70.0),
@@ -247,6 +264,11 @@ pub(crate) mod tests {
             ("EVENT_TYPES", ","),
             ("GROUP_PROTOCOL", "eager"),
             ("THREADS", "2.5"),
+            ("VELOCITY_LIMIT", "0"),
+            ("VELOCITY_WINDOW", "0s"),
+            ("INPUT_FORMAT", "avro"),
+            ("REGISTRY_URL", "http://127.0.0.1:8081"),
+            ("REGISTRY_PASSWORD", "x"),
             ("THRESHOLD", "70,5"),
             ("THRESHOLD", "NaN"),
             ("THRESHOLD", "101"),

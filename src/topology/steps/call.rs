@@ -10,6 +10,8 @@ use crate::ids::ExternalId;
 use crate::store::{Kind, StoreName, Value, format};
 use crate::task::{Failure, Flow, Gate, Pass, Step};
 use crate::time::millis;
+use crate::topology::graph::Op;
+use crate::topology::{External, Stream};
 use crate::trace::Trace;
 
 /// An answer, and where it is from.
@@ -41,10 +43,54 @@ impl<Answer> Recall<Answer> {
     }
 }
 
-pub(super) type Substitute<V, Answer> = Box<dyn Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync>;
+impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
+    /// Pairs each value with the answer that `external` gives for it.
+    ///
+    /// The answer is bought once for each `id` in a partition, and then comes from the store until
+    /// it expires. Calls run concurrently, and outputs still keep their order per key.
+    pub fn call<Answer, Id>(
+        self,
+        external: &External<V, Answer>,
+        id: impl Fn(&V) -> Id + Send + Sync + 'static,
+    ) -> Stream<'t, (V, Answer), K>
+    where
+        V: Clone,
+        Answer: DeserializeOwned + 'static,
+        Id: Into<String>,
+    {
+        let (index, service) = (self.topology.graph().enlist(&external.service), external.service.clone());
+        self.link(Op::Call(index), move |_, next| CallStep::new(index, &service, |answer| answer, next).into_step(id))
+    }
+
+    /// Like [`call`](Self::call), with a stand-in where the record would become a transient dead letter.
+    ///
+    /// `fallback` gets the last answer that the record's key had, as far as `recall` allows. Where it gives
+    /// `None`, the record is dead-lettered after all.
+    pub fn call_or_else<Answer, Id>(
+        self,
+        external: &External<V, Answer>,
+        id: impl Fn(&V) -> Id + Send + Sync + 'static,
+        recall: Recall<Answer>,
+        fallback: impl Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync + 'static,
+    ) -> Stream<'t, (V, Sourced<Answer>), K>
+    where
+        V: Clone,
+        Answer: DeserializeOwned + 'static,
+        Id: Into<String>,
+    {
+        let (index, service) = (self.topology.graph().enlist(&external.service), external.service.clone());
+        self.link(Op::Call(index), move |_, next| {
+            CallStep::new(index, &service, Sourced::Provider, next)
+                .or_else(&service, recall, Box::new(fallback))
+                .into_step(id)
+        })
+    }
+}
+
+type Substitute<V, Answer> = Box<dyn Fn(&V, Option<Answer>) -> Option<Answer> + Send + Sync>;
 
 /// `U` is what the next step gets beside the value.
-pub(super) struct CallStep<V, Answer, U> {
+struct CallStep<V, Answer, U> {
     id: ExternalId,
     answers: StoreName,
     /// Each key's last answer, and by how long it goes before the answer itself. Only with a fallback.
@@ -56,7 +102,7 @@ pub(super) struct CallStep<V, Answer, U> {
 }
 
 impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, Answer, Sourced<Answer>> {
-    pub(super) fn or_else(self, service: &Service, recall: Recall<Answer>, substitute: Substitute<V, Answer>) -> Self {
+    fn or_else(self, service: &Service, recall: Recall<Answer>, substitute: Substitute<V, Answer>) -> Self {
         let (store, next) = (service.store(Kind::Recent), self.next.clone());
         let sooner_by = millis(service.guard.expiry.saturating_sub(recall.within));
         let recent = (!recall.within.is_zero()).then(|| (store.clone(), sooner_by));
@@ -71,7 +117,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static> CallStep<V, 
 }
 
 impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> CallStep<V, Answer, U> {
-    pub(super) fn new(id: ExternalId, service: &Service, present: fn(Answer) -> U, next: Step<(V, U)>) -> Self {
+    fn new(id: ExternalId, service: &Service, present: fn(Answer) -> U, next: Step<(V, U)>) -> Self {
         Self {
             id,
             answers: service.store(Kind::Answer),
@@ -83,7 +129,7 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
         }
     }
 
-    pub(super) fn into_step<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Step<V> {
+    fn into_step<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Step<V> {
         let step = Arc::new(self);
         Arc::new(move |pass, value| {
             let id = id(&value).into();
@@ -98,12 +144,13 @@ impl<V: Clone + Send + 'static, Answer: DeserializeOwned + 'static, U: 'static> 
             return self.go_on(pass, value, &stored, false);
         }
         let subject = Arc::new(Subject { task: pass.task(), key, id });
+        let trace = Trace::of(pass.record().headers);
         pass.ask(Question {
             external: self.id,
             subject: subject.clone(),
             request: Box::new(value.clone()),
             doubt: None,
-            trace: Trace::of(pass.record().headers),
+            trace,
         });
 
         let step = self.clone();

@@ -1,0 +1,78 @@
+//! Whether the topology still fits what a task has stored.
+
+use super::resume::Situation;
+use crate::error::Error;
+use crate::store::Log;
+use crate::task::Checkpoint;
+use crate::topology::{InletKind, StorePlan};
+
+impl Situation<'_> {
+    pub(super) fn require_fit(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let (stream, stored) = (self.stream(), &checkpoint.annex.shape);
+        let refuse = |problem: String| {
+            let input = self.plan.name(stream.input);
+            Err(Error::Config(format!("the topology no longer fits what the stream of {input} has stored: {problem}")))
+        };
+        for (name, was) in stored.iter().filter(|(name, _)| !self.is_retired(name)) {
+            let has_moved = stream.downstream.iter().any(|&it| self.plan.streams[it].shape.contains_key(name));
+            let retire = format!("`topology.retire({:?})`", name.strip_suffix("-repartition").unwrap_or(name));
+            match stream.shape.get(name) {
+                Some(is) if is == was => {}
+                Some(is) => {
+                    return refuse(format!(
+                        "{name:?} was {was}, and is now {is}. Change it back, or give the new one another name and delete \
+                         the old with {retire}. A topic that is read in another way needs a start without it first."
+                    ));
+                }
+                None if has_moved => {
+                    return refuse(format!(
+                        "{name:?} is now after a repartition, where it would begin empty. Move it back, or give it another \
+                         name and delete the old with {retire}."
+                    ));
+                }
+                // It loses nothing by lying there.
+                None if was == StorePlan::PLAIN => {}
+                None => {
+                    return refuse(format!(
+                        "{name:?} was {was}, and is gone. Put it back, or add {retire} to give up its state, and any \
+                         results or records that wait in it."
+                    ));
+                }
+            }
+        }
+        let input = self.plan.name(stream.input);
+        if stream.inlets[0].kind == InletKind::Table && !stored.contains_key(input) {
+            return refuse(
+                "it is now a table, which would lack the rows read so far. Start under a new application id.".into(),
+            );
+        }
+        Ok(())
+    }
+
+    fn is_retired(&self, name: &str) -> bool {
+        let is_gone = !self.stream().shape.contains_key(name);
+        is_gone && self.plan.retired.iter().any(|it| it == name || name.strip_suffix("-repartition") == Some(it))
+    }
+
+    /// The stores that are retired, and those that are new: one that was its stream's last has stayed in the changelog.
+    pub(super) fn stores_to_empty<'a>(&'a self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = &'a String> {
+        let stored = &checkpoint.annex.shape;
+        let is_new = move |(name, shape): &(&String, &String)| {
+            checkpoint.sequence > 0 && !stored.contains_key(*name) && *shape != StorePlan::PLAIN
+        };
+        let new = self.stream().shape.iter().filter(is_new).map(|(name, _)| name);
+        stored.keys().filter(|name| self.is_retired(name)).chain(new)
+    }
+
+    /// Once what is retired has been deleted.
+    pub(super) fn take_shape(&self, checkpoint: &mut Checkpoint) {
+        let retired = checkpoint.annex.shape.extract_if(.., |name, _| self.is_retired(name)).count();
+        if retired > 0 && self.stream().state.is_none() && checkpoint.log_topics[Log::State as usize].take().is_some() {
+            let input = self.plan.name(self.stream().input);
+            tracing::warn!(
+                "the stream of {input} has no store left. Delete its state-changelog topic, which nothing cleans now"
+            );
+        }
+        checkpoint.annex.shape.extend(self.stream().shape.clone());
+    }
+}

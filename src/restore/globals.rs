@@ -1,0 +1,33 @@
+//! Brings the copies of global tables up to the ends of their topics.
+
+use super::{Cluster, Interrupted, Span, Until};
+use crate::ids::{Partition, TopicId};
+use crate::store::Storage;
+use crate::store::global::GlobalCopy;
+use crate::topology::{Facts, Plan};
+
+/// Each partition that is being read holds a fetch in memory.
+const AT_ONCE: usize = 16;
+
+pub(crate) fn load_globals(
+    plan: &Plan,
+    cluster: &mut dyn Cluster,
+    storage: &dyn Storage,
+    facts: &Facts,
+    unix_ms: i64,
+) -> Result<Vec<(TopicId, GlobalCopy)>, Interrupted> {
+    let load = |topic| {
+        let places: Vec<_> = (0..facts[topic].partitions).map(|partition| (topic, Partition(partition))).collect();
+        let extents = cluster.extents(&places)?;
+        let mut copy = GlobalCopy::open(storage, (plan.name(topic), &facts[topic]), &extents, unix_ms)?;
+        let left = copy.positions().zip(&extents).map(|((it, from), extent)| Span::new((topic, it), from..extent.end));
+        let mut spans: Vec<_> = left.collect();
+        for some in spans.chunks_mut(AT_ONCE) {
+            cluster.read(some, Until::AllAreRead, &mut |_, record| copy.add(storage, record))?;
+        }
+        spans.iter().for_each(|span| copy.pass_to(span.place.1, span.left.end));
+        copy.write(storage, Some(unix_ms))?;
+        Ok((topic, copy))
+    };
+    plan.globals().into_iter().map(load).collect()
+}
