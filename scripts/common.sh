@@ -25,7 +25,7 @@ has_libclang() {
 }
 
 # Installs the Debian packages that are missing for a build, for a local Kafka unless $brokers
-# names one, and those given as arguments, whose commands have the same names.
+# names one, and those given as arguments, whose commands have the same names. `javac` stands for a JDK.
 install_what_is_missing() {
   local missing=() package sudo=()
   if ! has cargo; then
@@ -53,6 +53,7 @@ install_what_is_missing() {
   "${sudo[@]}" apt-get update -qq
   # The default Java of older systems is 11, and newer ones have no 17.
   if apt-cache show openjdk-17-jre-headless >/dev/null 2>&1; then package=openjdk-17; else package=default; fi
+  missing=("${missing[@]/#javac/$package-jdk-headless}")
   missing=("${missing[@]/#java/$package-jre-headless}")
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   if [ -z "${brokers:-}" ] && ! has_java_17; then
@@ -90,6 +91,7 @@ compile_for_streams() {
       -DincludeScope=runtime -DoutputDirectory="$jars.part" >&2
     mv "$jars.part" "$jars"
   fi
+  # shellcheck disable=SC2034
   classpath="$target/java:$jars/*"
   javac -Xlint:all,-path,-classfile -Werror -cp "$jars/*" -d "$target/java" "$@"
 }

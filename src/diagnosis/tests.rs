@@ -1,9 +1,10 @@
 //! Each finding is caused in the real core, in virtual time. Those that only the Kafka driver measures are given.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::codec::Text;
+use crate::codec::{CodecError, Text};
 use crate::status::{History, Status};
 use crate::testing::{Reply, Setup, TestDriver, TestRecord};
 use crate::time::Now;
@@ -118,6 +119,26 @@ fn a_letter_from_a_healthy_time_does_not_coincide_with_an_outage() {
     ward.job.reply("101", [Reply::error(CallError::transient("503"))]);
     let finding = ward.run(5, 10);
     assert!(finding == Finding::Healthy && ward.words(finding).contains("None coincides with an outage"));
+}
+
+#[test]
+fn a_codec_that_waits_for_its_schema_is_named_until_it_has_it() {
+    static IS_DOWN: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+    struct Fetching;
+    impl crate::codec::Decode for Fetching {
+        type Item = u8;
+        fn decode(&self, _: &[u8], _: crate::Headers<'_>) -> Result<u8, CodecError> {
+            if IS_DOWN.load(Relaxed) { Err(CodecError::pending("no schema yet")) } else { Ok(1) }
+        }
+    }
+    let topology = Topology::new();
+    topology.stream("in", Fetching).to("out", Text);
+    let mut ward = Ward::of(TestDriver::new(topology));
+    IS_DOWN.store(true, Relaxed);
+    let finding = ward.run(5, 10);
+    assert!(matches!(finding, Finding::CodecWaits { ms: 4000..=5000 }), "{finding:?}");
+    IS_DOWN.store(false, Relaxed);
+    assert_eq!((ward.run(20, 10), ward.job.dead_letters().len()), (Finding::Healthy, 0));
 }
 
 #[test]

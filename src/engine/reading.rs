@@ -12,6 +12,8 @@ use crate::task::Task;
 use crate::time::Now;
 
 /// The most records read from one partition before the others get their turn.
+use crate::topology::InletKind;
+
 const QUANTUM: usize = 1024;
 
 /// A commit that takes this long may mean that fetches fail too, and that an input only seems to be idle.
@@ -38,6 +40,11 @@ impl Engine {
     /// Admits records from all the task's feeds while there is room. True if it took any.
     pub(crate) fn read(&mut self, id: TaskId, feeds: &mut Feeds<'_>, now: Now) -> Result<bool, Error> {
         let (mut in_order, mut has_taken) = (SmallVec::<[(Source, &mut dyn Feed); 2]>::new(), false);
+        // Routed records are older than the input's, which would leave them no room while calls are the limit.
+        let stream = &self.plan.streams[id.stream];
+        feeds.sort_by_key(|&(source, _)| {
+            source == Source::DeadLetters || stream.inlet(source).kind != InletKind::Routed
+        });
         for (source, feed) in feeds {
             if self.plan.streams[id.stream].reads_in_order(*source) {
                 in_order.push((*source, &mut **feed));
@@ -123,8 +130,16 @@ impl Engine {
 
     pub(super) fn advance_time(&mut self, now: Now) -> Result<(), Error> {
         let is_in_reach = self.standing.is_sure(now.instant) && self.cycle.committing_for(now.instant) < OUT_OF_REACH;
-        let staying = self.seats.0.values_mut().filter(|seat| !seat.is_leaving);
-        staying.filter_map(|seat| seat.task_mut()).for_each(|task| task.tick(is_in_reach, now.unix_ms));
+        for (id, seat) in self.seats.0.iter_mut().filter(|(_, seat)| !seat.is_leaving) {
+            // An input behind an open transaction is silent, but not idle.
+            let stream = &self.plan.streams[id.stream];
+            let is_behind = stream.is_timed() && seat.unread_in(|source| !stream.inlet(source).is_transit()) > 0;
+            let Some(task) = seat.task_mut() else { continue };
+            if is_behind {
+                task.note_caught_up(false, now.unix_ms);
+            }
+            task.tick(is_in_reach, now.unix_ms);
+        }
         let due: Vec<_> = self.tasks_with_timers_to_fire(now).collect();
         due.into_iter().try_for_each(|id| self.read_in_order(id, &mut [], now).map(drop))
     }

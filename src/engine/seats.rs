@@ -47,7 +47,12 @@ impl Seat {
 
     /// Input records that are not yet read.
     pub(super) fn unread(&self) -> u64 {
-        self.task().map_or(0, |task| self.ends.iter().map(|(&source, &end)| task.position(source).until(end)).sum())
+        self.unread_in(|_| true)
+    }
+
+    pub(super) fn unread_in(&self, is_meant: impl Fn(Source) -> bool) -> u64 {
+        let ends = self.ends.iter().filter(|(source, _)| is_meant(**source));
+        self.task().map_or(0, |task| ends.map(|(&source, &end)| task.position(source).until(end)).sum())
     }
 
     pub(super) fn lag(&self) -> u64 {

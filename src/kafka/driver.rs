@@ -208,10 +208,10 @@ impl Driver {
         let mut backed_up = Vec::new();
         for (&(task, source), reading) in &mut self.fetcher.readings {
             if source == Source::Input {
-                self.engine.note_input_end(task, source, reading.queue.end());
                 self.engine.note_unread(task, reading.queue.next_timestamp(), reading.queue.is_at_its_end(), now);
             }
             if source != Source::DeadLetters {
+                self.engine.note_input_end(task, source, reading.queue.end());
                 backed_up.extend(reading.queue.is_readable().then_some((task, source)));
             }
         }

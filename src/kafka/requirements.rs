@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::guard::Response;
 use crate::ids::TopicId;
 use crate::time::{DAY, millis};
-use crate::topology::{Plan, Role, StreamPlan, TopicFacts};
+use crate::topology::{InletKind, Plan, Role, StreamPlan, TopicFacts};
 
 /// Room for the headers of a dead letter, or for what a step adds.
 pub(crate) const HEADROOM: i64 = 64 << 10;
@@ -130,6 +130,7 @@ pub(crate) fn flaws(
     let mut rule = |holds: bool, why: &str, setting: &str| {
         flaws.extend((!holds).then(|| Error::Config(format!("the topic {name} {why}. Set its {setting}."))));
     };
+    let is_a_table = stream.inlets.iter().any(|inlet| inlet.topic == id && inlet.kind == InletKind::Table);
     match role {
         Role::Input if has != needs => {
             return vec![Error::Config(format!(
@@ -137,6 +138,11 @@ pub(crate) fn flaws(
                  a `repartition` before the join, or look the topic up as a global table.",
                 plan.name(stream.input)
             ))];
+        }
+        Role::Input | Role::Global if role == Role::Global || is_a_table => {
+            let keeps_its_rows = topic.has_policy("compact") || topic.keeps_for(i64::MAX);
+            rule(keeps_its_rows, "is read as a table, but drops its rows as they age", "cleanup.policy to compact");
+            return flaws;
         }
         Role::Input | Role::Global | Role::Output | Role::Onward => return Vec::new(),
         Role::DeadLetters | Role::Journal | Role::Orders | Role::Transit => rule(

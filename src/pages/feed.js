@@ -9,11 +9,13 @@
  * @property {number | null} oldest_parked_ms
  *
  * @typedef {Record<"written" | "filtered" | "duplicates" | "tombstones" | "keyless" | "erased" | "transient_letters"
- *   | "permanent_letters" | "redriven" | "republished" | "cache_hits" | "fallbacks", number>} Tally
+ *   | "permanent_letters" | "redriven" | "republished" | "cache_hits" | "fallbacks" | "stored" | "late" | "routed"
+ *   | "timers", number>} Tally
  *
  * @typedef {{kind: string, name: string | null}} Step
  *
- * @typedef {{input: string, output: string, dead_letters: string, steps: Step[], tally: Tally}} Stream
+ * @typedef {{input: string, joined: string[], outputs: string[], dead_letters: string, steps: Step[], tally: Tally}}
+ *   Stream
  *
  * @typedef {object} Task
  * @property {string} input

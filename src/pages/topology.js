@@ -14,6 +14,10 @@ const BREAKER_TONES = { closed: "good", "half-open": "warn", open: "bad" };
 /** @type {[keyof Tally, string][]} */
 const TALLY_LABELS = [
   ["written", "written"],
+  ["stored", "stored"],
+  ["late", "late"],
+  ["routed", "routed by id"],
+  ["timers", "timers"],
   ["fallbacks", "on a fallback"],
   ["duplicates", "duplicates"],
   ["filtered", "filtered"],
@@ -39,6 +43,16 @@ const box = (classes, kind, name, ...details) =>
  * @param {string} name
  */
 const atDots = (name) => name.split(/(?<=\.)/).flatMap((part) => [part, html("wbr")]);
+
+/** @type {(side: string, topics: string[], ...details: Child[]) => Element} */
+const topicsBox = (side, topics, ...details) =>
+  box(
+    side,
+    topics.length === 0 ? `no ${side} topic` : `${side} ${topics.length === 1 ? "topic" : "topics"}`,
+    null,
+    ...topics.map((topic) => html("div", "name", ...atDots(topic))),
+    ...details,
+  );
 
 /** @type {(classes: string, rate: number | undefined, label: string) => Element} */
 const arrow = (classes, rate, label) =>
@@ -112,11 +126,11 @@ export function streamCards(status, point) {
     const diagram = html(
       "div",
       "diagram",
-      box("input", "input topic", stream.input, fact("Lag", count(sum(tasks, ({ lag }) => lag)))),
+      topicsBox("input", [stream.input, ...stream.joined], fact("Lag", count(sum(tasks, ({ lag }) => lag)))),
       arrow("reading", rates && Math.max(0, rates.finished - rates.redriven), "read"),
       steps,
       arrow("writing", rates?.written, "written"),
-      box("output", "output topic", stream.output),
+      topicsBox("output", stream.outputs),
       html("div", "detour", ...detour),
       box(
         "dead-letters",

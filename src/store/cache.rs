@@ -34,6 +34,14 @@ fn weight(key: &Key, value: &Value) -> usize {
     TABLE_AND_ALLOCATOR + key.len() + value.len()
 }
 
+/// How far the disk reaches in a timed store.
+enum Frontier {
+    /// It has something at this time.
+    AtLeast(i64),
+    /// From this time on, it has nothing that the cache lacks.
+    Before(i64),
+}
+
 pub(crate) struct Cache {
     storage: Arc<dyn Storage>,
     space: Space,
@@ -43,17 +51,21 @@ pub(crate) struct Cache {
     unlogged_bytes: usize,
     bytes: usize,
     saved_bytes: usize,
+    frontiers: Vec<(StoreName, Frontier)>,
 }
 
 impl Cache {
     pub(crate) fn new(storage: Arc<dyn Storage>, space: Space) -> Self {
-        let entries = IndexMap::default();
-        Self { storage, space, entries, unlogged: Vec::new(), unlogged_bytes: 0, bytes: 0, saved_bytes: 0 }
+        let (entries, frontiers) = (IndexMap::default(), Vec::new());
+        Self { storage, space, entries, frontiers, unlogged: Vec::new(), unlogged_bytes: 0, bytes: 0, saved_bytes: 0 }
     }
 
     pub(crate) fn get(&mut self, key: &Key) -> Result<Option<Value>, Error> {
         if let Some(entry) = self.entries.get(key) {
             return Ok((!entry.value.is_empty()).then(|| Value::from_slice(&entry.value)));
+        }
+        if self.is_beyond_the_disk(key) {
+            return Ok(None);
         }
         let stored = self.storage.get(self.space, key)?;
         // Answers and claims are seldom read twice.
@@ -65,6 +77,31 @@ impl Cache {
             self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved });
         }
         Ok(stored)
+    }
+
+    fn is_beyond_the_disk(&self, key: &Key) -> bool {
+        self.frontiers.iter().any(|(store, frontier)| match frontier {
+            Frontier::Before(from) => store.timer_in(key).is_some_and(|(time, _)| time >= *from),
+            Frontier::AtLeast(_) => false,
+        })
+    }
+
+    /// Many keys of this time are about to be read. One look at the disk can spare each new one its own.
+    pub(crate) fn expect_keys_at(&mut self, store: &StoreName, time: i64) -> Result<(), Error> {
+        let index = self.frontiers.iter().position(|(own, _)| own.prefix() == store.prefix());
+        if index.is_some_and(|index| !matches!(self.frontiers[index].1, Frontier::AtLeast(known) if known < time)) {
+            return Ok(());
+        }
+        let mut frontier = Frontier::Before(time);
+        self.storage.scan(self.space, &store.key_at(time, &[]), &mut |key, _| {
+            store.timer_in(key).into_iter().for_each(|(found, _)| frontier = Frontier::AtLeast(found));
+            Ok(ControlFlow::Break(()))
+        })?;
+        match index {
+            Some(index) => self.frontiers[index].1 = frontier,
+            None => self.frontiers.push((store.clone(), frontier)),
+        }
+        Ok(())
     }
 
     pub(crate) fn get_unexpired(&mut self, key: &Key, unix_ms: i64) -> Result<Option<Value>, Error> {
@@ -167,6 +204,7 @@ impl Cache {
 
     /// Forgets all that can be read from disk again.
     pub(crate) fn evict(&mut self) {
+        self.frontiers.clear();
         self.retain(|_, entry| entry.stage != Stage::Saved);
         self.entries.shrink_to(self.entries.len() * 2);
     }

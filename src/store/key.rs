@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use super::Log;
 use crate::ids::Partition;
 
-pub(crate) type Key = SmallVec<[u8; 24]>;
+/// A UUID, or a window of a short key, needs no allocation.
+pub(crate) type Key = SmallVec<[u8; 40]>;
 
 const TIME: usize = size_of::<i64>();
 

@@ -67,8 +67,10 @@ impl Pass<'_> {
         Ok(Some(result))
     }
 
-    pub(crate) fn timer<T: DeserializeOwned>(&mut self, store: &StoreName, time: i64) -> Result<Option<T>, Halt> {
-        self.read_as(store, self.record.key.map(|key| store.key_at(time, key)))
+    /// The key's entry at a time that many keys share.
+    pub(crate) fn window<T: DeserializeOwned>(&mut self, store: &StoreName, start: i64) -> Result<Option<T>, Halt> {
+        self.bench.cache.expect_keys_at(store, start)?;
+        self.read_as(store, self.record.key.map(|key| store.key_at(start, key)))
     }
 
     /// `is_new` may be false only if the timer is known to be set.

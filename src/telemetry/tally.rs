@@ -36,7 +36,7 @@ pub struct Tally {
     pub ahead: u64,
     /// Records that were sent to the partition of their id. They get their outcome there.
     pub routed: u64,
-    /// Timers that have fired, and windows that have closed with a result.
+    /// Timers that have fired, with those that write a window's final result or clear out its entries.
     pub timers: u64,
 }
 

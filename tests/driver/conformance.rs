@@ -1,6 +1,8 @@
 //! umavez against what Kafka Streams did with the same inputs. `tests/conformance/Recorder.java` has its topologies and
 //! the files' format, and `docs/kafka-streams.md` the deliberate differences.
 
+#![allow(clippy::unwrap_used)]
+
 use std::fmt::Display;
 use std::time::Duration;
 

@@ -116,6 +116,19 @@ fn paid_once_across_partitions_where_records_are_routed_by_id() {
 }
 
 #[test]
+fn routed_records_keep_pace_with_the_input_while_calls_are_the_limit() {
+    let mut job = routing(true);
+    job.reply_to_all(|_| score().after(seconds(1) / 10));
+    (0..40_000).for_each(|id| job.send(format!("card-{id}"), id.to_string()));
+    job.advance(seconds(20));
+    let home = |it: &TestRecord| it.text();
+    let routed = std::collections::HashSet::<_>::from_iter(job.records("test-in-routed").iter().map(home));
+    let decided = job.output();
+    let were_routed = decided.iter().filter(|it| routed.contains(&it.text())).count();
+    assert!(decided.len() < 30_000 && 100 * were_routed > 57 * decided.len(), "{were_routed} of {}", decided.len());
+}
+
+#[test]
 fn once_for_keyless_duplicates_in_every_partition_through_an_outage_and_a_replay() {
     let mut job = routing(false);
     job.reply_to_all(|_| failure());
@@ -225,7 +238,7 @@ Stream 2
 #[test]
 fn a_topology_that_cannot_work_is_refused_with_its_cause() {
     type Build = fn(&Topology);
-    let cases: [(Build, &str); 8] = [
+    let cases: [(Build, &str); 9] = [
         (
             |it| it.stream("in", Text).tumbling(seconds(0)).grace(seconds(0)).count("n").finals().end(),
             "the size of \"n\"",
@@ -235,6 +248,13 @@ fn a_topology_that_cannot_work_is_refused_with_its_cause() {
             "must advance",
         ),
         (|it| it.stream("in", Text).flat_map(Some).route_keyless_by(String::clone).end(), "route at the start"),
+        (
+            |it| {
+                let around = it.stream("in", Text).route_by(String::clone).repartition("r", Text);
+                around.tumbling(seconds(1)).grace(seconds(0)).count("n").finals().end();
+            },
+            "would be late",
+        ),
         (|it| it.stream("in", Text).repartition("r", Text).timed_by(|_| 1).end(), "move `timed_by`"),
         (|it| it.stream("in", Text).merge(it.stream("in", Text)).end(), "used twice"),
         (

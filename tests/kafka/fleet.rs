@@ -184,6 +184,7 @@ impl Fleet {
             generations,
             replayed_before: self.replayed_before,
             repeats_allowed: kills * 2 * SLOTS,
+            rules: None,
         });
         assert!(report.holds(), "{report:?}");
         report

@@ -21,7 +21,8 @@ export function letters(changes) {
 export function tally(changes) {
   const skips = { filtered: 0, duplicates: 1204, tombstones: 0, keyless: 0, erased: 0 };
   const deadLetters = { transient_letters: 0, permanent_letters: 0, redriven: 0, republished: 0 };
-  return { written: 118_450, ...skips, ...deadLetters, cache_hits: 0, fallbacks: 0, ...changes };
+  const operators = { stored: 0, late: 0, routed: 0, timers: 0 };
+  return { written: 118_450, ...skips, ...deadLetters, ...operators, cache_hits: 0, fallbacks: 0, ...changes };
 }
 
 export function stream(changes) {
@@ -31,7 +32,8 @@ export function stream(changes) {
     { kind: "call", name: "risk-score" },
     { kind: "store", name: "counts" },
   ];
-  return { input, output: "compras.analisadas", dead_letters: `${input}.dlq`, steps, tally: tally(), ...changes };
+  const topics = { input, joined: [], outputs: ["compras.analisadas"], dead_letters: `${input}.dlq` };
+  return { ...topics, steps, tally: tally(), ...changes };
 }
 
 export function task(partition, changes) {

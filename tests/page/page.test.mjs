@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { VIEWS, assertSoundInEveryView, launch, waitForDiagnosis, watchedPage } from "./browser.mjs";
 import { NOW_MS, OUTAGE, external, externalRates, letters, points, serve } from "./fixture.mjs";
-import { status, stream, streamRates, task } from "./fixture.mjs";
+import { status, stream, streamRates, tally, task } from "./fixture.mjs";
 
 const AFTER_AN_OUTAGE = [...points(-119, -60), ...points(-59, -48, OUTAGE), ...points(-47, 0)];
 const STARTING = { diagnosis: "restoring", application: "", ready: false, streams: [], tasks: [], externals: [] };
@@ -135,7 +135,7 @@ describe("the status page", { concurrency: 4 }, () => {
     evidence: [markup],
     next_step: `\`${markup}\``,
     streams: [
-      stream({ input: markup, output: markup, dead_letters: markup, steps: [{ kind: "call", name: markup }] }),
+      stream({ input: markup, outputs: [markup], dead_letters: markup, steps: [{ kind: "call", name: markup }] }),
       stream({ steps: [{ kind: markup, name: markup }] }),
     ],
     tasks: [task(0, { input: markup })],
@@ -146,6 +146,17 @@ describe("the status page", { concurrency: 4 }, () => {
     for (const part of ["h1", "#sentence", "#evidence", "code", "#topology", "#charts", "#partitions", "#money"]) {
       assert.ok((await text(part)).includes(markup), part);
     }
+    await assertSoundInEveryView(page);
+  });
+
+  const joining = status({
+    streams: [
+      stream({ joined: ["cards"], outputs: ["approved", "flagged"], tally: tally({ late: 3 }) }),
+      stream({ outputs: [] }),
+    ],
+  });
+  pageTest("names every topic of a stream, and its late records", { status: joining }, async ({ page, text }) => {
+    assert.match(await text("#topology"), /cards.*approved\s*flagged.*3 late.*no output topic/is);
     await assertSoundInEveryView(page);
   });
 

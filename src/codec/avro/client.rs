@@ -113,7 +113,9 @@ impl Client {
     }
 
     fn fetch(&mut self, id: u32) -> Result<Known, Trouble> {
-        let path = ["schemas", "ids", &id.to_string()];
+        // A registry's ids are Java integers. It answers a larger one as it does a wrong address.
+        let id_text = i32::try_from(id).map_err(|_| Trouble::Unusable(format!("{id} is no schema's id")))?.to_string();
+        let path = ["schemas", "ids", &id_text];
         let mut reply = self.send(&path, None)?;
         if reply.1.error_code == Some(NO_SUCH_SCHEMA) {
             std::thread::sleep(SECOND_LOOK_AFTER);
@@ -166,6 +168,10 @@ impl Client {
     fn send(&mut self, path: &[&str], body: Option<String>) -> Result<(StatusCode, Body), Trouble> {
         let (mut url, mut bytes) = (self.url.clone(), Vec::new());
         url.path_segments_mut().into_iter().for_each(|mut segments| _ = segments.pop_if_empty().extend(path));
+        if body.is_none() {
+            // Old records are still written in versions that have since been soft-deleted.
+            url.set_query(Some("deleted=true"));
+        }
         let response = self.request(url, body)?.send().map_err(|error| unreachable(&error.without_url()))?;
         let status = response.status();
         response.take(LARGEST_REPLY).read_to_end(&mut bytes).map_err(|error| unreachable(&error))?;

@@ -156,7 +156,7 @@ impl<F: Fate> World<F> {
             event.map_or(Ok(()), |event| process.engine.handle(event, now))?;
         }
         for (topic, copy) in &mut process.globals {
-            moved |= follow(&self.cluster, &*process.mount, *topic, copy, now.unix_ms)?;
+            moved |= follow(&self.cluster, &process.mount, *topic, copy, now.unix_ms)?;
         }
         let mut cursors = Vec::new();
         for (&(task, source), position) in &mut process.positions {

@@ -4,7 +4,7 @@ use super::require_distinct;
 use crate::error::{Error, require};
 use crate::time::{DAY, LONGEST};
 use crate::topology::graph::{NodeId, Op};
-use crate::topology::layout::Layout;
+use crate::topology::layout::{Layout, Within};
 
 const MOST_INPUTS: usize = 200;
 
@@ -55,6 +55,18 @@ fn check_stream(layout: &Layout<'_>, stream: usize) -> Result<(), Error> {
                 !comes_after(&|_, op| !matches!(op, Op::Stream(_) | Op::Plain(_) | Op::DeadLettersTo(_))),
                 "move `timed_by` to the start, where only filters and maps come before it",
             )?,
+            // No watermark covers a record while it is being routed.
+            Op::Route(_)
+                if layout
+                    .after(id, Within::Stream)
+                    .any(|(it, op)| matches!(op, Op::Repartition(_)) && layout.is_timed(it)) =>
+            {
+                rule(
+                    false,
+                    "a routed record would be late for the windows or timers after the repartition. In place of the route, \
+                     use `key_by` with the id, and `repartition`",
+                )?;
+            }
             // The record takes those steps again in the partition that it is sent to.
             Op::Route(_) => rule(
                 !comes_after(&|it, op| {

@@ -19,14 +19,15 @@ impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
         self.route(Routes::All, id).retyped()
     }
 
-    /// Like [`route_by`](Self::route_by), for the records that have no key. The others stay, in their order.
+    /// Like [`route_by`](Self::route_by), for the records whose key is missing or empty: librdkafka scatters both. The
+    /// others stay, in their order.
     pub fn route_keyless_by<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Self {
         self.route(Routes::Keyless, id)
     }
 
     fn route<Id: Into<String>>(self, which: Routes, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Self {
         self.then(Op::Route(which), move |pass, value, next| {
-            let is_meant = which == Routes::All || pass.original().key.is_none();
+            let is_meant = which == Routes::All || pass.original().key.is_none_or(<[u8]>::is_empty);
             if is_meant && pass.send_to_the_partition_of(&id(&value).into()) { Ok(()) } else { next(pass, value) }
         })
     }

@@ -163,7 +163,7 @@ impl Grid {
                 results.is_late = true;
                 continue;
             }
-            let (latest, all) = pass.timer::<(i64, A)>(&self.store, start)?.unzip();
+            let (latest, all) = pass.window::<(i64, A)>(&self.store, start)?.unzip();
             let entry = (latest.unwrap_or(time).max(time), fold(all));
             pass.set_timer(&self.store, start, storable(&self.store, &entry)?, latest.is_none())?;
             if emit == Emit::Changes {

@@ -14,7 +14,7 @@ use crate::topology::{Partitioned, Stream};
 
 /// For each value, those of its key that have been read and lie less than a span before it, and itself.
 ///
-/// No value is dropped. One without a key has only itself, and a late one has what is still kept.
+/// No value is dropped. One whose key is missing or empty has only itself, and a late one has what is still kept.
 ///
 /// ```
 /// use std::time::Duration;
@@ -126,7 +126,7 @@ impl Trail {
         part: A,
         add: impl Fn(&mut A, &A),
     ) -> Result<(A, bool), Halt> {
-        if pass.original().key.is_none() {
+        if pass.original().key.is_none_or(<[u8]>::is_empty) {
             return Ok((part, false));
         }
         let (time, mut series, mut sum) = (event_time(pass)?, self.shelf.open::<A>(pass)?, None);

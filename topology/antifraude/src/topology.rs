@@ -63,7 +63,7 @@ pub(crate) fn build(job: Job, provider: Provider) -> Topology {
 
 #[cfg(test)]
 mod tests {
-    use umavez::testing::{Reply, TestDriver, TestRecord};
+    use umavez::testing::{Reply, Setup, TestDriver, TestRecord};
 
     use super::*;
     use crate::settings::tests::with;
@@ -227,6 +227,69 @@ mod tests {
         assert_eq!(
             job.dead_letters().iter().filter(|it| it.header("umavez.error.class") == Some("transient")).count(),
             4
+        );
+    }
+
+    /// These fields of each decision.
+    fn decisions(job: &TestDriver, fields: [&str; 3]) -> Vec<String> {
+        let gist = |record: &TestRecord| {
+            let decision: serde_json::Value = serde_json::from_str(&record.text()).unwrap();
+            fields.map(|field| decision.get(field).unwrap().to_string().replace('"', "")).join(" ")
+        };
+        job.output().iter().map(gist).collect()
+    }
+
+    #[test]
+    fn a_purchase_counts_once_and_on_time_for_the_velocity_rule_through_an_outage() {
+        let mut job = antifraude(&[("VELOCITY_LIMIT", "2"), ("VELOCITY_WINDOW", "10m")]);
+        let began = job.now() - 3_600_000;
+        let buy = |job: &mut TestDriver, id: &str, minute: i64| {
+            job.send_record(&TestRecord::new("card", format!(r#"{{"eventId":"{id}"}}"#)).at(began + minute * 60_000));
+            job.run_until_idle();
+        };
+        job.reply("b", [Reply::error(umavez::CallError::unavailable("503"))]);
+        [("a", 0), ("b", 1), ("a", 1), ("c", 2)].into_iter().for_each(|(id, minute)| buy(&mut job, id, minute));
+        assert_eq!(job.dead_letters().len(), 1);
+        job.answer("b", Some(12.5));
+        job.redrive();
+        job.run_until_idle();
+        [("d", 3), ("e", 12)].into_iter().for_each(|(id, minute)| buy(&mut job, id, minute));
+        assert_eq!(
+            decisions(&job, ["eventId", "velocity", "decision"]),
+            ["a 1 approved", "c 3 flagged", "b 2 approved", "d 4 flagged", "e 2 approved"]
+        );
+    }
+
+    #[test]
+    fn purchases_with_an_empty_key_are_no_card_and_their_duplicates_meet() {
+        let settings = with(&[("VELOCITY_LIMIT", "1")]).unwrap();
+        let topology = build(settings.job, Provider::new(settings.provider, Guard::default().timeout).unwrap());
+        let setup = Setup { partitions: 2, ..Setup::default() };
+        let mut job = TestDriver::with(topology, setup).unwrap();
+        job.reply_to_all(|_| Reply::answer(Some(12.5)));
+        for (id, partition) in (0..10).map(|it| (it / 2, Some(it % 2))) {
+            job.send_record(&TestRecord { partition, ..TestRecord::new("", format!(r#"{{"eventId":{id}}}"#)) });
+        }
+        job.run_until_idle();
+        assert_eq!(decisions(&job, ["velocity", "score", "decision"]), ["1 12.5 approved"; 5]);
+    }
+
+    #[test]
+    fn a_merchant_is_flagged_for_as_long_as_it_is_on_the_blocklist() {
+        let mut job = antifraude(&[("BLOCKLIST_TOPIC", "blocked")]);
+        job.send_to("blocked", &TestRecord::new("Banca da Praça", ""));
+        job.run_until_idle();
+        job.send("card", r#"{"eventId":"a","merchant":"Banca da Pra\u00e7a"}"#);
+        job.send("card", r#"{"eventId":"b","merchant":"Café do Cais"}"#);
+        job.send("card", r#"{"eventId":"c"}"#);
+        job.run_until_idle();
+        job.send_to("blocked", &TestRecord { value: None, ..TestRecord::new("Banca da Praça", "") });
+        job.run_until_idle();
+        job.send("card", r#"{"eventId":"d","merchant":"Banca da Praça"}"#);
+        job.run_until_idle();
+        assert_eq!(
+            decisions(&job, ["eventId", "blocked", "decision"]),
+            ["a true flagged", "b false approved", "c null approved", "d false approved"]
         );
     }
 

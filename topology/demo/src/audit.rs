@@ -22,6 +22,19 @@ pub struct Evidence<'a> {
     pub replayed_before: Option<i64>,
     /// How many calls the kills may have repeated.
     pub repeats_allowed: usize,
+    /// `None` if they were off.
+    pub rules: Option<Rules>,
+}
+
+/// What flags a purchase whatever its score.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// A card may make this many purchases in the window.
+    pub velocity_limit: usize,
+    /// Of the velocity rule.
+    pub window_ms: i64,
+    /// The one entry of the blocklist.
+    pub blocked_merchant: &'static str,
 }
 
 /// What the audit found.
@@ -35,6 +48,10 @@ pub struct Report {
     pub malformed: usize,
     /// Purchases that were dead-lettered before they were decided.
     pub redriven: usize,
+    /// Purchases that broke the velocity rule.
+    pub too_fast: usize,
+    /// Purchases at the blocked merchant.
+    pub blocked: usize,
     /// Scores billed for an event that already had one.
     pub paid_again: usize,
     /// Each check, with what broke it.
@@ -58,6 +75,29 @@ struct Event {
     event_id: String,
     score: Option<f64>,
     decision: Option<String>,
+    merchant: Option<String>,
+    velocity: Option<usize>,
+}
+
+/// What the rules must say of a purchase.
+struct Due {
+    velocity: usize,
+    is_too_fast: bool,
+    is_blocked: bool,
+}
+
+fn apply(rules: Rules, origins: &HashMap<String, &Row>) -> HashMap<String, Due> {
+    let mut purchases = Vec::from_iter(origins);
+    purchases.sort_by_key(|(_, row)| row.offset);
+    let mut times_of_key = HashMap::<_, Vec<i64>>::new();
+    let judge = |(event_id, row): (&String, &&Row)| {
+        let (times, time) = (times_of_key.entry(row.key.clone()).or_default(), row.timestamp.unwrap_or(0));
+        times.push(time);
+        let velocity = times.iter().filter(|&&other| (0..rules.window_ms).contains(&(time - other))).count();
+        let is_blocked = event(row).and_then(|it| it.merchant).is_some_and(|it| it == rules.blocked_merchant);
+        (event_id.clone(), Due { velocity, is_too_fast: velocity > rules.velocity_limit, is_blocked })
+    };
+    purchases.into_iter().map(judge).collect()
 }
 
 fn event(row: &Row) -> Option<Event> {
@@ -94,6 +134,9 @@ pub fn audit(evidence: &Evidence<'_>) -> Report {
         }
     }
     let redriven: HashSet<_> = evidence.letters.iter().filter_map(event_id).collect();
+    let due = evidence.rules.map(|rules| apply(rules, &origins)).unwrap_or_default();
+    report.too_fast = due.values().filter(|it| it.is_too_fast).count();
+    report.blocked = due.values().filter(|it| it.is_blocked).count();
 
     let (mut decisions, mut last_of_key) = (HashMap::<_, Vec<&Row>>::new(), HashMap::new());
     for row in evidence.output {
@@ -103,10 +146,16 @@ pub fn audit(evidence: &Evidence<'_>) -> Report {
             found.as_ref().is_some_and(|(origin, _)| origin.key == row.key),
             row.offset,
         );
-        let Some((origin, Event { event_id, score, decision })) = found else { continue };
+        let Some((origin, Event { event_id, score, decision, velocity, .. })) = found else { continue };
         let was_paid =
             score.is_some_and(|score| evidence.ledger.get(&event_id).is_some_and(|paid| paid.contains(&score)));
-        let expected = if score >= Some(70.0) { "flagged" } else { "approved" };
+        let due = due.get(&event_id);
+        if let Some(due) = due {
+            let name = "each purchase counts once for its card's velocity, on time";
+            report.check(name, velocity == Some(due.velocity), &event_id);
+        }
+        let breaks_a_rule = due.is_some_and(|due| due.is_too_fast || due.is_blocked);
+        let expected = if score >= Some(70.0) || breaks_a_rule { "flagged" } else { "approved" };
         report.check(
             "each decision follows a score that was paid for",
             was_paid && decision.as_deref() == Some(expected),
@@ -171,6 +220,7 @@ mod tests {
             generations: 1,
             replayed_before: None,
             repeats_allowed: 0,
+            rules: None,
         });
         report.checks.into_iter().filter(|(_, culprits)| !culprits.is_empty()).map(|(name, _)| name).collect()
     }

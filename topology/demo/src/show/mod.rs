@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use serde_json::Value;
-use umavez_demo::audit::{Evidence, audit, event_id};
+use umavez_demo::audit::{Evidence, Rules, audit, event_id};
 use umavez_demo::kafka::{Cluster, Group, Reader, Sender};
 use umavez_demo::process::{Service, free_address, get, topics_of};
 use umavez_demo::provider::{Behaviour, PRICE, Provider};
@@ -21,6 +21,8 @@ const CALLS_AT_ONCE: usize = 64;
 
 /// The defaults of 30 s would be dull to watch.
 const REST: &str = "8s";
+
+const RULES: Rules = Rules { velocity_limit: 4, window_ms: 10_000, blocked_merchant: "Banca da Praça" };
 
 const LONGEST_SCENE: Duration = Duration::from_secs(120);
 
@@ -40,6 +42,7 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
     service.set("ANTIFRAUDE_LISTEN", pages.to_string()).set("ANTIFRAUDE_MAX_IN_FLIGHT", CALLS_AT_ONCE.to_string());
     service.set("ANTIFRAUDE_BREAKER_REST", REST).set("ANTIFRAUDE_REDRIVE_DELAY", REST);
     service.set("ANTIFRAUDE_PRICE", (PRICE as f64 / 100.0).to_string());
+    turn_rules_on(cluster, id, &mut service)?;
 
     println!("{RATE} purchases a second, some sent twice and a few malformed.");
     println!("The breaker's rest and the redrive's delay are shortened to {REST}.");
@@ -74,11 +77,14 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
 
     stage.service.stop()?;
     let billed_before = stage.provider.bill().billed;
-    stage.group.reset_to_earliest()?;
+    let mut replay = stage.service.with_settings(&program);
+    let replay = replay.args(["replay", "--from-start", "--state", "reset", "--wait", "0s", "--yes"]).output()?;
+    ensure!(replay.status.success(), "the replay was refused: {}", String::from_utf8_lossy(&replay.stderr));
     stage.service.start()?;
-    stage.until("Replay: offsets are reset to the start, and scores come from the cache", |sample, _| {
-        sample.lag == 0 && sample.decided >= 2 * events
-    })?;
+    stage
+        .until("Replay from the start: velocities are counted anew, and scores come from the cache", |sample, _| {
+            sample.lag == 0 && sample.decided >= 2 * events
+        })?;
     stage.service.stop()?;
     stage.view.close();
 
@@ -90,10 +96,25 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
         generations: 2,
         replayed_before: None,
         repeats_allowed: 2 * CALLS_AT_ONCE,
+        rules: Some(RULES),
     });
     view::print_audit(&report, stage.provider.bill(), billed_before);
     ensure!(report.holds(), "the audit failed. The service's log:\n{}", stage.service.log());
     Ok(())
+}
+
+fn turn_rules_on(cluster: &Cluster, id: &str, service: &mut Service) -> anyhow::Result<()> {
+    let (Rules { velocity_limit, window_ms, blocked_merchant }, topic) = (RULES, format!("{id}.blocklist"));
+    cluster.create_topic(&topic, 1, &[("cleanup.policy", "compact")])?;
+    let blocklist = Sender::new(cluster, &topic)?;
+    blocklist.send(blocked_merchant, "too many chargebacks")?;
+    service.set("ANTIFRAUDE_BLOCKLIST_TOPIC", topic).set("ANTIFRAUDE_VELOCITY_LIMIT", velocity_limit.to_string());
+    service.set("ANTIFRAUDE_VELOCITY_WINDOW", format!("{window_ms}ms"));
+    let seconds = window_ms / 1000;
+    println!(
+        "Flagged whatever their score: purchases at {blocked_merchant}, and a card's beyond {velocity_limit} in {seconds} s."
+    );
+    blocklist.flush()
 }
 
 struct Stage<'a> {

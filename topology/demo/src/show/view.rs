@@ -89,6 +89,8 @@ pub(super) fn print_audit(report: &Report, bill: Bill, billed_before_replay: usi
         (report.events, "purchases".to_owned()),
         (report.duplicates, "duplicates".to_owned()),
         (report.malformed, "malformed records".to_owned()),
+        (report.too_fast, "purchases flagged by the velocity rule".to_owned()),
+        (report.blocked, "purchases flagged by the blocklist".to_owned()),
         (report.redriven, "purchases that went through the dead-letter topic".to_owned()),
         (bill.billed, format!("scores bought, for {}", money(bill.billed))),
         (report.paid_again, format!("of them bought again, for {}", money(report.paid_again))),
