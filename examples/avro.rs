@@ -1,6 +1,6 @@
 //! Reads two versions of an Avro schema into one type, and writes Avro again, framed as Confluent's serializers do.
 //!
-//! `cargo run --example avro --features avro`
+//! `cargo run -p umavez --no-default-features --features avro --example avro`
 
 use serde::{Deserialize, Serialize};
 use umavez::codec::{Avro, AvroWriter, Json, Registry};

@@ -1,7 +1,7 @@
 //! Merges two topics, splits the stream in two, and chooses a sink for each record. Also prints the topology, as text
 //! and as a Mermaid chart.
 //!
-//! `cargo run --example branches`
+//! `cargo run -p umavez --no-default-features --example branches`
 
 use umavez::codec::{Json, Text};
 use umavez::testing::{TestDriver, TestRecord};

@@ -1,6 +1,6 @@
 //! The four joins: a stream with a table, with a global table and with another stream, and a table with a table.
 //!
-//! `cargo run --example joins`
+//! `cargo run -p umavez --no-default-features --example joins`
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Watches for unpaid orders with `process`: state and timers for each key. A timer on the wall clock sends a reminder
 //! even if no record comes. One on event time expires the order, at the same place in the input in every run.
 //!
-//! `cargo run --example timers`
+//! `cargo run -p umavez --no-default-features --example timers`
 
 use std::time::Duration;
 

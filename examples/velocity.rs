@@ -1,7 +1,7 @@
 //! A velocity rule before a paid call: each purchase is counted once and on time, even if an outage dead-letters its
 //! call. Then `route_by`, which pays once for an id that is not tied to the key.
 //!
-//! `cargo run --example velocity`
+//! `cargo run -p umavez --no-default-features --example velocity`
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! Counts a card's purchases in tumbling, hopping and session windows. The records' timestamps close a window, once
 //! they have passed its end by the grace period.
 //!
-//! `cargo run --example windows`
+//! `cargo run -p umavez --no-default-features --example windows`
 
 use std::time::Duration;
 

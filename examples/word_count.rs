@@ -1,7 +1,7 @@
 //! Counts words. A new key needs a repartition before it can be counted, and the counts are a table, which can be
 //! filtered and written out as the stream of its changes.
 //!
-//! `cargo run --example word_count`
+//! `cargo run -p umavez --no-default-features --example word_count`
 
 use std::collections::BTreeMap;
 

@@ -39,7 +39,7 @@ fn once_and_paid_once_for_a_keyless_purchase_that_comes_in_every_partition() {
     let story = command(&["explain", "e7"]);
     assert_eq!(["records", "answers", "decisions"].map(|it| story[it].as_array().unwrap().len()), [4, 1, 1], "{story}");
     command(&["forget", "--id", "e7", "--yes"]);
-    let effect = command(&["replay", "--from-start", "--yes"]);
+    let effect = &command(&["replay", "--from-start", "--yes"])["effect"];
     assert_eq!(["events", "calls"].map(|it| effect[it].as_u64()), [Some(49), Some(0)], "{effect}");
 
     let decisions = app.read(&app.output, 99);

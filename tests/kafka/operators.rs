@@ -151,6 +151,7 @@ fn a_backlog_meets_each_row_as_it_was_and_other_partition_counts_are_refused() {
     };
     let (odd, _) = table(&app, "odd", 3, []);
     assert_says(&refusal(app.try_start(joining(&odd))), &["has 3 partitions", "has 2", "repartition"]);
+    app.cluster.create_topic(&app.output, 2, &[]).unwrap();
     assert_says(&refusal(app.try_start(joining(&app.output))), &["read as a table", "cleanup.policy to compact"]);
 
     let ((topic, rows), start) = (table(&app, "rows", 2, []), jiff::Timestamp::now().as_millisecond() - 100_000);

@@ -80,11 +80,11 @@ fn exactly_what_plan_prints_is_enough(brokers: &Brokers, cluster: &'static Clust
     ] {
         fleet.set(&format!("ANTIFRAUDE_{name}"), value);
     }
-    // Six topics, the group and the transactional ids.
+    // Seven topics, the group and the transactional ids.
     let said = fleet.say("check --json");
-    assert_eq!((said.status, &said.json()["problems"]), (1, &8.into()));
+    assert_eq!((said.status, &said.json()["problems"]), (1, &9.into()));
     grant(brokers, &plan, &["run"], "service");
-    assert_says(&fleet.say("check").with_status(1), &["4 problem(s)", "cannot be created"]);
+    assert_says(&fleet.say("check").with_status(1), &["5 problem(s)", "cannot be created"]);
     create_topics(cluster, &plan, &[]);
     fleet.say("check").with_status(0);
     assert_eq!(fleet.provider.bill().calls, 0);
