@@ -6,7 +6,7 @@ COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     cargo build --locked --release --bins \
     && mkdir -p /out/empty \
-    && cp target/release/antifraude target/release/umavez-demo /out/
+    && cp target/release/antifraude target/release/outbox-relay target/release/umavez-demo /out/
 
 # It has OpenSSL, zlib, libstdc++, CA certificates and time zones. That of Debian 12 lacks zlib.
 FROM gcr.io/distroless/cc-debian13:nonroot AS base
@@ -17,6 +17,13 @@ USER 65532:65532
 FROM base AS demo
 COPY --from=build /out/umavez-demo /usr/local/bin/
 ENTRYPOINT ["umavez-demo"]
+
+FROM base AS outbox-relay
+COPY --from=build /out/outbox-relay /usr/local/bin/
+ENV OUTBOX_LISTEN=0.0.0.0:9465
+EXPOSE 9465
+ENTRYPOINT ["outbox-relay"]
+CMD ["run"]
 
 # The last stage is the default target.
 FROM base AS antifraude

@@ -1,4 +1,5 @@
 # docker compose up --build --scale antifraude=3
+# With `--profile outbox`, more purchases are committed to PostgreSQL and published by two relays.
 name: umavez
 
 x-demo: &demo
@@ -60,6 +61,43 @@ services:
     depends_on:
       input-topic: { condition: service_completed_successfully }
       provider: { condition: service_started }
+
+  postgres:
+    profiles: [outbox]
+    image: postgres:15
+    environment:
+      POSTGRES_DB: shop
+      # It publishes no port.
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes: ["./deploy/postgres/outbox.sql:/docker-entrypoint-initdb.d/outbox.sql:ro"]
+    healthcheck:
+      # Over TCP, which is closed until the table is made.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, postgres]
+      interval: 2s
+      retries: 30
+
+  shop:
+    <<: *demo
+    profiles: [outbox]
+    command: [generate, --outbox, "postgres://postgres@postgres/shop", --rate, "100", --seed, "2"]
+    restart: on-failure
+    depends_on:
+      postgres: { condition: service_healthy }
+
+  outbox-relay:
+    profiles: [outbox]
+    build: { context: ., target: outbox-relay }
+    scale: 2
+    ports: ["127.0.0.1::9465"]
+    restart: on-failure
+    stop_grace_period: 30s
+    environment:
+      OUTBOX_DATABASE_URL: postgres://postgres@postgres/shop
+      OUTBOX_BROKERS: kafka:19092
+      OUTBOX_TOPIC: compras.autorizadas
+    depends_on:
+      input-topic: { condition: service_completed_successfully }
+      postgres: { condition: service_healthy }
 
   prometheus:
     image: prom/prometheus:v3.13.1

@@ -6,6 +6,10 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/umavez
 # Where scripts/check-deploy unpacks it.
 PATH=$PATH:$cache/prometheus/usr/bin
 
+# Debian keeps the server's programs off the PATH.
+find_postgres() { PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1); }
+find_postgres
+
 step() {
   echo "==> $*"
   "$@"
@@ -25,7 +29,8 @@ has_libclang() {
 }
 
 # Installs the Debian packages that are missing for a build, for a local Kafka unless $brokers
-# names one, and those given as arguments, whose commands have the same names. `javac` stands for a JDK.
+# names one, and those given as arguments, whose commands have the same names. `javac` stands for a JDK,
+# and `pg_ctl` for PostgreSQL.
 install_what_is_missing() {
   local missing=() package sudo=()
   if ! has cargo; then
@@ -53,9 +58,11 @@ install_what_is_missing() {
   "${sudo[@]}" apt-get update -qq
   # The default Java of older systems is 11, and newer ones have no 17.
   if apt-cache show openjdk-17-jre-headless >/dev/null 2>&1; then package=openjdk-17; else package=default; fi
+  missing=("${missing[@]/#pg_ctl/postgresql}")
   missing=("${missing[@]/#javac/$package-jdk-headless}")
   missing=("${missing[@]/#java/$package-jre-headless}")
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  find_postgres
   if [ -z "${brokers:-}" ] && ! has_java_17; then
     echo "Kafka needs Java 17 or later, and the java on PATH is older. Put a newer one first." >&2
     exit 1
@@ -79,6 +86,15 @@ start_kafka() {
   trap 'exit 130' INT TERM HUP
   echo "Starting Apache Kafka on 127.0.0.1:$KAFKA_PORT."
   brokers=$(scripts/kafka start)
+}
+
+# Sets $database to the URL of a fresh local PostgreSQL that stops with this script.
+start_postgres() {
+  local port=25440
+  while (exec 3<>"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do port=$((port + 1)); done
+  echo "Starting PostgreSQL on 127.0.0.1:$port."
+  # shellcheck disable=SC2034
+  database=$(POSTGRES_PORT=$port POSTGRES_OWNER=$$ scripts/postgres start)
 }
 
 # Compiles a Java program against Kafka Streams, with warnings denied, and sets $classpath to run it with.

@@ -81,7 +81,7 @@ pub use guard::{
 };
 pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
-pub use kafka::{Entries, Instance, Monitor, Owner, QueryError, Store, termination};
+pub use kafka::{Entries, Instance, Message, Monitor, Owner, QueryError, Refusal, SoleWriter, Store, termination};
 pub use oauth::{OAuth, OAuthToken};
 pub use orders::ErasureKey;
 #[cfg(feature = "pages")]

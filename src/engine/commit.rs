@@ -16,7 +16,7 @@ use crate::time::Now;
 
 /// The broker writes a transaction's markers after it answers. A transaction begun sooner is
 /// turned away, and librdkafka then waits 20 ms.
-const PAUSE: Duration = Duration::from_millis(5);
+pub(crate) const PAUSE_BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 
 /// Under a backlog nobody gains from a quick commit, and a longer batch costs less per record.
 const BATCH_UNDER_BACKLOG: Duration = Duration::from_millis(100);
@@ -256,7 +256,7 @@ impl Engine {
 
     pub(super) fn handle_commit_end(&mut self, end: CommitEnd, now: Now) {
         let Some(InFlight { batch, snapshots, .. }) = self.cycle.in_flight.take() else { return };
-        self.cycle.next_commit = now.instant + PAUSE;
+        self.cycle.next_commit = now.instant + PAUSE_BETWEEN_COMMITS;
         match end {
             CommitEnd::Committed(ends) => {
                 for (part, ends) in batch.iter().zip(ends) {

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use budget::Budget;
+pub(crate) use commit::PAUSE_BETWEEN_COMMITS;
 pub(crate) use effect::{Batch, CommitEnd, Effect, Event};
 pub(crate) use queries::Query;
 pub(crate) use standing::LEASE;

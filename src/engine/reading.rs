@@ -10,10 +10,9 @@ use crate::ids::{Source, TaskId};
 use crate::record::{Feed, Head};
 use crate::task::Task;
 use crate::time::Now;
-
-/// The most records read from one partition before the others get their turn.
 use crate::topology::InletKind;
 
+/// The most records read from one partition before the others get their turn.
 const QUANTUM: usize = 1024;
 
 /// A commit that takes this long may mean that fetches fail too, and that an input only seems to be idle.

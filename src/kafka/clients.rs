@@ -283,13 +283,13 @@ pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
 ///
 /// librdkafka drops the bootstrap connection after the first metadata. A request that then finds no
 /// connection or no leader waits for a timer of up to 1 s, unless it is itself for metadata.
-pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, plan: &Plan) -> KafkaResult<()> {
+pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, topics: &[String]) -> KafkaResult<()> {
     sign_in(client);
-    plan.topics.iter().try_for_each(|topic| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop))
+    topics.iter().try_for_each(|topic| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop))
 }
 
 /// The same for a consumer, whose search for its coordinator also sleeps until something wakes it.
 pub(super) fn warm_up_consumer<C: ConsumerContext>(consumer: &BaseConsumer<C>, plan: &Plan) {
     // Where this fails, the request that follows says why.
-    _ = warm_up(consumer.client(), plan).and_then(|()| consumer.assignment());
+    _ = warm_up(consumer.client(), &plan.topics).and_then(|()| consumer.assignment());
 }

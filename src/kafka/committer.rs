@@ -169,7 +169,7 @@ impl Committer {
             {
                 super::discard(std::mem::replace(&mut writer, new));
             }
-            clients::warm_up(writer.producer().client(), &self.plan)?;
+            clients::warm_up(writer.producer().client(), &self.plan.topics)?;
             writer.producer().init_transactions(REQUEST_TIMEOUT)
         })?;
         Ok(Line { writer, courier: Worker::start("offsets", |errand: Box<dyn FnOnce() + Send>| errand())? })

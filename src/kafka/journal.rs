@@ -70,7 +70,7 @@ impl JournalWriter {
             return Ok(None);
         }
         let producer = make(clients, inbox)?;
-        _ = clients::warm_up(producer.client(), plan);
+        _ = clients::warm_up(producer.client(), &plan.topics);
         Ok(Some(Self { plan: plan.clone(), clients: clients.clone(), producer }))
     }
 

@@ -93,9 +93,9 @@ pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
 }
 
 impl ProducerContext for Logger {
-    type DeliveryOpaque = ();
+    type DeliveryOpaque = usize;
 
-    fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}
+    fn delivery(&self, _: &DeliveryResult<'_>, _: usize) {}
 }
 
 /// Gives a context with a field `logger` the same behaviour.

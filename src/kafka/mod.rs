@@ -34,6 +34,7 @@ mod rocks;
 mod scratch;
 #[cfg(feature = "cli")]
 mod session;
+mod sole_writer;
 mod state_dir;
 mod stores;
 mod supervisor;
@@ -51,6 +52,7 @@ pub use directory::Owner;
 pub(crate) use driver::now;
 pub use instance::{Instance, termination};
 pub use monitor::Monitor;
+pub use sole_writer::{Message, Refusal, SoleWriter};
 pub use stores::{Entries, QueryError, Store};
 #[cfg(feature = "cli")]
 pub(crate) use {

@@ -82,7 +82,8 @@ impl Session {
         let id = &self.clients.identity;
         let producer: ThreadedProducer<_> = clients::create(&self.clients.transactional(id, 1), self.clients.logger())?;
         let tried = self.patience.until_done(&format!("use transactional ids such as {id}"), || {
-            clients::warm_up(producer.client(), &self.plan).and_then(|()| producer.init_transactions(REQUEST_TIMEOUT))
+            clients::warm_up(producer.client(), &self.plan.topics)
+                .and_then(|()| producer.init_transactions(REQUEST_TIMEOUT))
         });
         discard(producer);
         tried
@@ -92,7 +93,7 @@ impl Session {
     pub(crate) fn publisher(&self, topics: &[String], max_batch_bytes: usize) -> Result<Publisher, Error> {
         let context = Receipts { logger: self.clients.logger(), last: Mutex::new(Ok(Offset(0))) };
         let producer: ThreadedProducer<_> = clients::create(&self.clients.publisher(max_batch_bytes), context)?;
-        _ = clients::warm_up(producer.client(), &self.plan);
+        _ = clients::warm_up(producer.client(), &self.plan.topics);
         let writer = Writer::new(producer, topics).map_err(|error| unwritten("Kafka", &error))?;
         Ok(Publisher { writer, topics: topics.to_vec(), cancel: self.patience.cancel.clone() })
     }

@@ -110,7 +110,7 @@ impl Takeover {
         tracing::info!(writer, "ending a transaction that a former owner left open");
         let made = clients::create(&self.clients.transactional(writer, 1), self.clients.logger());
         let Ok::<ThreadedProducer<_>, _>(producer) = made else { return };
-        let fenced = clients::warm_up(producer.client(), &self.inquiry.plan)
+        let fenced = clients::warm_up(producer.client(), &self.inquiry.plan.topics)
             .and_then(|()| producer.init_transactions(TRANSACTION_TIMEOUT));
         fenced.unwrap_or_else(|error| tracing::warn!(writer, %error, "cannot end it, so it is left to time out"));
     }

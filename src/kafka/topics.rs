@@ -126,11 +126,8 @@ impl Admin {
         })
     }
 
-    /// Comes before each request. Those go to the broker that the last metadata named, which may have died.
     fn refresh(&self) -> KafkaResult<Metadata> {
-        drop_events(self.client.inner());
-        sign_in(self.client.inner());
-        self.client.inner().fetch_metadata(Some(&self.plan.topics[0]), REQUEST_TIMEOUT)
+        refresh(&self.client, &self.plan.topics[0])
     }
 
     fn ask<T>(&self, doing: &str, request: impl Fn() -> KafkaResult<T>) -> Result<T, Interrupted> {
@@ -154,39 +151,12 @@ impl Admin {
     fn look_with(&self, expected: &[TopicId], patience: &Patience) -> Result<Sights, Interrupted> {
         let doing = format!("describe the topics {} and their configuration", self.plan.topics.join(", "));
         patience.until_done(&doing, || {
-            self.refresh()?;
-            let mut sights: Sights = self.plan.topics.iter().map(|_| Err(Unseen::Missing)).collect();
-            for (name, description) in describe_topics(self.client.inner(), &self.plan.topics, REQUEST_TIMEOUT)? {
-                let Some(topic) = self.plan.find(&name) else { continue };
-                match description {
-                    Ok(description) => sights[topic.0] = Ok(Topic { description, settings: HashMap::new() }),
-                    Err(Code::TopicAuthorizationFailed) => sights[topic.0] = Err(Unseen::Forbidden),
-                    Err(Code::UnknownTopicOrPartition) if !expected.contains(&topic) => {}
-                    Err(code) => return Err(KafkaError::AdminOp(code)),
-                }
+            let sights = look_at(&self.client, &self.plan.topics)?;
+            match expected.iter().any(|topic| matches!(sights[topic.0], Err(Unseen::Missing))) {
+                true => Err(KafkaError::AdminOp(Code::UnknownTopicOrPartition)),
+                false => Ok(sights),
             }
-            self.read_settings(&mut sights).map(|()| sights)
         })
-    }
-
-    fn read_settings(&self, sights: &mut Sights) -> KafkaResult<()> {
-        let found = self.plan.topics.iter().zip(sights);
-        let found = found.filter_map(|(name, topic)| Some((ResourceSpecifier::Topic(name), topic.as_mut().ok()?)));
-        let (names, topics): (Vec<_>, Vec<_>) = found.unzip();
-        if names.is_empty() {
-            return Ok(());
-        }
-        for (topic, described) in
-            topics.into_iter().zip(block_on(self.client.describe_configs(&names, &options(REQUEST_TIMEOUT)))?)
-        {
-            let entries = described.map_err(KafkaError::AdminOp)?.entries.into_iter();
-            topic.settings = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
-            // rdkafka drops the error of each topic.
-            if topic.settings.is_empty() && topic.description.rights.allow(Right::DescribeConfigs) {
-                return Err(KafkaError::AdminOp(Code::UnknownTopicOrPartition));
-            }
-        }
-        Ok(())
     }
 
     /// Of a topic that need not be the plan's.
@@ -259,6 +229,49 @@ impl Admin {
             reply.elements().iter().try_for_each(|element| element.error())
         })
     }
+}
+
+/// Comes before each request. Those go to the broker that the last metadata named, which may have died.
+fn refresh(client: &AdminClient<Logger>, topic: &str) -> KafkaResult<Metadata> {
+    drop_events(client.inner());
+    sign_in(client.inner());
+    client.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT)
+}
+
+/// In the order of `names`, of which there is at least one.
+pub(super) fn look_at(client: &AdminClient<Logger>, names: &[String]) -> KafkaResult<Sights> {
+    refresh(client, &names[0])?;
+    let mut sights: Sights = names.iter().map(|_| Err(Unseen::Missing)).collect();
+    for (name, description) in describe_topics(client.inner(), names, REQUEST_TIMEOUT)? {
+        let Some(index) = names.iter().position(|it| *it == name) else { continue };
+        match description {
+            Ok(description) => sights[index] = Ok(Topic { description, settings: HashMap::new() }),
+            Err(Code::TopicAuthorizationFailed) => sights[index] = Err(Unseen::Forbidden),
+            Err(Code::UnknownTopicOrPartition) => {}
+            Err(code) => return Err(KafkaError::AdminOp(code)),
+        }
+    }
+    read_settings(client, names, &mut sights).map(|()| sights)
+}
+
+fn read_settings(client: &AdminClient<Logger>, names: &[String], sights: &mut Sights) -> KafkaResult<()> {
+    let found = names.iter().zip(sights);
+    let found = found.filter_map(|(name, topic)| Some((ResourceSpecifier::Topic(name), topic.as_mut().ok()?)));
+    let (names, topics): (Vec<_>, Vec<_>) = found.unzip();
+    if names.is_empty() {
+        return Ok(());
+    }
+    for (topic, described) in
+        topics.into_iter().zip(block_on(client.describe_configs(&names, &options(REQUEST_TIMEOUT)))?)
+    {
+        let entries = described.map_err(KafkaError::AdminOp)?.entries.into_iter();
+        topic.settings = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+        // rdkafka drops the error of each topic.
+        if topic.settings.is_empty() && topic.description.rights.allow(Right::DescribeConfigs) {
+            return Err(KafkaError::AdminOp(Code::UnknownTopicOrPartition));
+        }
+    }
+    Ok(())
 }
 
 fn options(timeout: Duration) -> AdminOptions {

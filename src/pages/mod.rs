@@ -67,14 +67,25 @@ impl Pages {
     /// # Errors
     /// If the address is taken, or the program has a recorder already.
     pub async fn serve(address: SocketAddr) -> Result<Self, Error> {
+        let pages = Self::default();
+        let address = Self::serve_own(address, pages.router()).await?;
+        tracing::info!("the status page is at http://{address}/");
+        Ok(pages)
+    }
+
+    /// The same for a program that runs no topology: `/metrics` beside routes of its own. Gives the address it listens on.
+    /// A gauge is shown for 5 s after it was last set.
+    ///
+    /// # Errors
+    /// As for [`Pages::serve`].
+    pub async fn serve_own(address: SocketAddr, routes: Router) -> Result<SocketAddr, Error> {
         let bound = tokio::net::TcpListener::bind(address).await.and_then(|it| Ok((it.local_addr()?, it)));
         let (address, listener) = bound
             .map_err(|error| Error::Config(format!("cannot listen on {address}: {error}. Choose a free address.")))?;
-        let (pages, metrics) = (Self::default(), install_recorder()?);
+        let metrics = install_recorder()?;
         let render = async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], render(&metrics));
-        tokio::spawn(axum::serve(listener, pages.router().route("/metrics", get(render))).into_future());
-        tracing::info!("the status page is at http://{address}/");
-        Ok(pages)
+        tokio::spawn(axum::serve(listener, routes.route("/metrics", get(render))).into_future());
+        Ok(address)
     }
 
     /// All but `/metrics`, for a program that has its own axum server and recorder. Begin with [`Pages::default`].

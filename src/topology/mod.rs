@@ -18,7 +18,9 @@ use serde::de::DeserializeOwned;
 pub use describe::Description;
 pub use external::External;
 pub(crate) use graph::{Holds, Routes, StorePlan};
-pub(crate) use plan::{Facts, Inlet, InletKind, NamedStep, Plan, Role, StreamPlan, TopicFacts, require_name};
+pub(crate) use plan::{
+    Facts, Inlet, InletKind, NamedStep, Plan, Role, StreamPlan, TopicFacts, is_a_kafka_name, require_name,
+};
 pub use steps::{Context, Recall, Sourced, Timer, Trigger};
 pub use stream::{InputKey, Partitioned, Rekeyed, Stream};
 pub use table::{GlobalTable, Table};

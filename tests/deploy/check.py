@@ -110,6 +110,15 @@ def settings(antifraude, scratch):
         require(plan.returncode == 0, f"antifraude refuses the settings of {place}")
 
 
+def outbox(relay):
+    """`schema` reads every setting and opens no connection."""
+    variables = load("docker-compose.yml")["services"]["outbox-relay"]["environment"]
+    schema = subprocess.run([relay, "schema"], env=variables, stdout=subprocess.PIPE, text=True, check=False)
+    require(schema.returncode == 0, "outbox-relay refuses the settings of docker-compose.yml")
+    path = Path("deploy/postgres/outbox.sql")
+    require(schema.stdout == path.read_text(), f"{path} is stale: write `outbox-relay schema` to it")
+
+
 def main(antifraude):
     with tempfile.TemporaryDirectory() as scratch:
         alerts()
@@ -117,6 +126,7 @@ def main(antifraude):
         manifests()
         compose()
         settings(antifraude, Path(scratch))
+        outbox(Path(antifraude).with_name("outbox-relay"))
     print("The alerts, the dashboard, the manifests, the compose file and their settings are in order.")
 
 

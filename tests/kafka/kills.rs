@@ -79,7 +79,7 @@ fn paid_once_answers_that_were_never_committed_outlive_the_process_and_its_disk(
 }
 
 /// `scripts/chaos` sets these.
-fn setting(name: &str, default: u64) -> u64 {
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |number| number.parse().expect(name))
 }
 

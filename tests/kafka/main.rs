@@ -19,6 +19,7 @@ mod letters;
 mod money;
 mod operators;
 mod outages;
+mod outbox;
 mod processes;
 mod providers;
 mod proxy;

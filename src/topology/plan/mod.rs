@@ -93,9 +93,13 @@ impl Plan {
     }
 }
 
-pub(crate) fn require_name(what: &str, name: &str) -> Result<(), Error> {
+pub(crate) fn is_a_kafka_name(name: &str) -> bool {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    require((1..=249).contains(&name.len()) && name.bytes().all(is_legal) && !matches!(name, "." | ".."), || {
+    (1..=249).contains(&name.len()) && name.bytes().all(is_legal) && !matches!(name, "." | "..")
+}
+
+pub(crate) fn require_name(what: &str, name: &str) -> Result<(), Error> {
+    require(is_a_kafka_name(name), || {
         format!("{what} {name:?} is not valid in Kafka: use 1 to 249 ASCII letters, digits, '.', '_' and '-'")
     })
 }

@@ -2,7 +2,6 @@
 
 mod decision;
 mod fallback;
-mod logging;
 mod mapping;
 #[cfg(feature = "otlp")]
 mod otlp;
@@ -48,8 +47,6 @@ enum Command {
     Operate(Box<umavez::cli::Command>),
 }
 
-const INVALID_SETTINGS: u8 = 2;
-
 /// The library has threads of its own, so one is enough for the calls and the pages.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -59,28 +56,13 @@ async fn main() -> ExitCode {
         let invalid = |error| umavez::Error::Config(format!("{error:#}"));
         return command.run::<Program>(|| settings().and_then(console).map_err(invalid)).await;
     }
-    let settings = settings();
-    let logs_json = matches!(command, Command::Run) && settings.as_ref().is_ok_and(|it| it.log.is_json);
-    let (error, status) = match settings {
-        Err(error) => (error, ExitCode::from(INVALID_SETTINGS)),
-        Ok(settings) => match serve_or_preview(command, settings).await {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) if matches!(error.downcast_ref(), Some(umavez::Error::Config(_))) => {
-                (error, ExitCode::from(INVALID_SETTINGS))
-            }
-            Err(error) => (error, ExitCode::FAILURE),
-        },
-    };
-    // Not through the log, whose filter must not hide it.
-    if logs_json {
-        eprintln!(
-            "{}",
-            serde_json::json!({ "timestamp": jiff::Timestamp::now(), "level": "ERROR", "message": format!("{error:#}") })
-        );
-    } else {
-        eprintln!("error: {error:#}");
+    match settings() {
+        Err(error) => umavez_shell::refuse_settings(&error),
+        Ok(settings) => {
+            let logs_json = matches!(command, Command::Run) && settings.log.is_json;
+            umavez_shell::exit(serve_or_preview(command, settings).await, logs_json)
+        }
     }
-    status
 }
 
 async fn serve_or_preview(command: Command, settings: Settings) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod kafka;
+pub mod outbox;
 pub mod process;
 pub mod provider;
 pub mod purchases;

@@ -1,6 +1,7 @@
 //! The demonstration, and its provider and generator as commands of their own.
 
 mod show;
+mod time_relay;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -9,6 +10,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use umavez_demo::RUNTIME;
 use umavez_demo::kafka::{Cluster, Reader, Sender, eventually};
+use umavez_demo::outbox::Outbox;
 use umavez_demo::provider::{Behaviour, Provider};
 use umavez_demo::purchases::{Generator, Mix};
 
@@ -20,6 +22,17 @@ enum Command {
         /// Kafka's bootstrap addresses. The topics that it makes there are deleted at the end
         #[arg(long, default_value = "localhost:9092")]
         brokers: String,
+        /// Commit the purchases to this PostgreSQL, for outbox-relay to publish. The table that it makes is dropped at the end
+        #[arg(long, value_name = "URL")]
+        outbox: Option<String>,
+    },
+    /// Time outbox-relay on a backlog, and from a commit to a reader
+    TimeRelay {
+        /// Kafka's bootstrap addresses
+        #[arg(long, default_value = "localhost:9092")]
+        brokers: String,
+        #[command(flatten)]
+        work: time_relay::Work,
     },
     /// Serve a risk provider that is slow, flaky, and bills every score
     ///
@@ -49,6 +62,9 @@ enum Command {
         /// Stop after this many
         #[arg(long)]
         count: Option<u64>,
+        /// Commit them to the table outbox_events of this PostgreSQL instead
+        #[arg(long, value_name = "URL", conflicts_with_all = ["brokers", "topic", "partitions"])]
+        outbox: Option<String>,
         #[command(flatten)]
         mix: Mix,
     },
@@ -79,7 +95,18 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<()> {
     let interrupt = RUNTIME.spawn(umavez::termination());
     match command {
-        Command::Show { brokers } => show::run(&Cluster::connect(&brokers)?, &|| interrupt.is_finished()),
+        Command::Show { brokers, outbox } => {
+            show::run(&Cluster::connect(&brokers)?, outbox.as_deref(), &|| interrupt.is_finished())
+        }
+        Command::TimeRelay { brokers, work } => {
+            let timing = RUNTIME.spawn_blocking(move || time_relay::run(&Cluster::connect(&brokers)?, &work));
+            RUNTIME.block_on(async {
+                tokio::select! {
+                    timed = timing => timed?,
+                    _ = interrupt => anyhow::bail!("interrupted"),
+                }
+            })
+        }
         Command::Provider { listen, behaviour } => {
             let provider = Provider::start(listen, behaviour)?;
             println!("serving {}", provider.url());
@@ -87,10 +114,15 @@ fn run(command: Command) -> anyhow::Result<()> {
             println!("{}", serde_json::to_string(&provider.bill())?);
             Ok(())
         }
-        Command::Generate { brokers, topic, partitions, rate, count, mix } => {
-            let cluster = Cluster::connect(&brokers)?;
-            cluster.create_topic(&topic, partitions, &[])?;
-            let mut generator = Generator::new(Sender::new(&cluster, &topic)?, mix);
+        Command::Generate { brokers, topic, partitions, rate, count, outbox, mix } => {
+            let (mut generator, topic) = match outbox {
+                Some(url) => (Generator::new(Outbox::new(&url, "outbox_events")?, mix), "outbox_events".into()),
+                None => {
+                    let cluster = Cluster::connect(&brokers)?;
+                    cluster.create_topic(&topic, partitions, &[])?;
+                    (Generator::new(Sender::new(&cluster, &topic)?, mix), topic)
+                }
+            };
             generator.send_steadily(rate, count.unwrap_or(u64::MAX), || !interrupt.is_finished())?;
             println!("sent {} purchases to {topic}", generator.sent());
             Ok(())

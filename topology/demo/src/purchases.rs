@@ -35,18 +35,42 @@ impl Default for Mix {
     }
 }
 
-/// Writes purchases to a topic.
+/// Where purchases go: a topic, or an outbox table.
+pub trait Sink: Send {
+    /// Queues one.
+    fn send(&self, key: &str, value: &str) -> anyhow::Result<()>;
+
+    /// Waits until all that were queued are stored.
+    fn flush(&self) -> anyhow::Result<()>;
+
+    /// Then it is given no malformed record.
+    fn takes_only_json(&self) -> bool {
+        false
+    }
+}
+
+impl Sink for Sender {
+    fn send(&self, key: &str, value: &str) -> anyhow::Result<()> {
+        self.send(key, value)
+    }
+
+    fn flush(&self) -> anyhow::Result<()> {
+        self.flush()
+    }
+}
+
+/// Writes purchases to a sink.
 pub struct Generator {
     mix: Mix,
-    sender: Sender,
+    sender: Box<dyn Sink>,
     random: fastrand::Rng,
     sent: u64,
 }
 
 impl Generator {
     /// Begins at the seed's first purchase.
-    pub fn new(sender: Sender, mix: Mix) -> Self {
-        Self { mix, sender, random: fastrand::Rng::with_seed(mix.seed), sent: 0 }
+    pub fn new(sender: impl Sink + 'static, mix: Mix) -> Self {
+        Self { mix, sender: Box::new(sender), random: fastrand::Rng::with_seed(mix.seed), sent: 0 }
     }
 
     /// How many distinct purchases it has sent.
@@ -54,7 +78,7 @@ impl Generator {
         self.sent
     }
 
-    /// Sends the next `count`, and waits until Kafka has them.
+    /// Sends the next `count`, and waits until they are stored.
     pub fn send(&mut self, count: u64) -> anyhow::Result<()> {
         for _ in 0..count {
             self.send_purchase(self.sent)?;
@@ -62,7 +86,7 @@ impl Generator {
                 let recent = self.random.u64(self.sent.saturating_sub(1000)..=self.sent);
                 self.send_purchase(recent)?;
             }
-            if self.random.f64() < self.mix.malformed {
+            if self.random.f64() < self.mix.malformed && !self.sender.takes_only_json() {
                 self.sender.send("card-0", "cardId;amount\n17;159,90")?;
             }
             self.sent += 1;
@@ -92,6 +116,6 @@ impl Generator {
             "merchant": random.choice(MERCHANTS),
             "occurredAt": jiff::Timestamp::from_second(FIRST_SECOND + (number / 100) as i64)?,
         });
-        self.sender.send(&card, purchase.to_string())
+        self.sender.send(&card, &purchase.to_string())
     }
 }

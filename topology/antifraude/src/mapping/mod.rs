@@ -109,7 +109,7 @@ pub(crate) struct Mapping {
 impl Mapping {
     pub(crate) fn new(text: &str) -> Result<Self, String> {
         let File { encoding, path, headers, request, answer, look_up, rules } =
-            toml::from_str(text).map_err(|error| crate::settings::describe(&error, text))?;
+            toml::from_str(text).map_err(|error| umavez_shell::describe(&error, text))?;
         let (safest, riskiest) = answer.safest.zip(answer.riskiest).filter(|(a, b)| (a - b).is_normal()).ok_or(
             "[answer] needs safest and riskiest, the two ends of the provider's scale. 0.75 may be of 1 or of 100",
         )?;

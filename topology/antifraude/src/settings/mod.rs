@@ -2,7 +2,6 @@
 
 mod provider;
 mod registry;
-mod sources;
 mod values;
 
 use std::ffi::OsString;
@@ -11,16 +10,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use sources::Sources;
-pub(crate) use sources::describe;
-use tracing_subscriber::EnvFilter;
 use umavez::{Config, ErasureKey, GroupProtocol, Guard, InDoubt, WhenOpen};
+use umavez_shell::values::{address, choice, count, decimal, duration, list, switch, text};
+use umavez_shell::{Logging, Sources};
 pub(crate) use values::header;
-use values::{choice, count, decimal, duration, list, quantity, text};
+use values::quantity;
 
 use crate::decision::DecisionCodec;
 use crate::fallback::Fallback;
-use crate::logging::Logging;
 use crate::provider::Endpoint;
 use crate::purchase::PurchaseCodec;
 use crate::rules::{Blocklist, Velocity};
@@ -39,13 +36,12 @@ impl Settings {
         file: Option<&Path>,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> anyhow::Result<Self> {
-        let mut given = Sources::read(file, environment)?;
+        let mut given = Sources::read("ANTIFRAUDE_", file, environment)?;
         let (config, job, provider) = (config(&mut given), job(&mut given), provider::read(&mut given));
         let can_look_up = job.guard.in_doubt != InDoubt::LookUp || provider.format.can_look_up();
         given.demand(can_look_up, "in_doubt", "this provider's mapping has no [look_up]. Choose park or retry");
-        let listen = given.take("listen", values::address).unwrap_or(([127, 0, 0, 1], 9464).into());
-        let is_json = given.take("log_format", choice(&[("text", false), ("json", true)])).unwrap_or_default();
-        let log = Logging { filter: given.take("log", |filter| EnvFilter::try_new(filter)), is_json };
+        let listen = given.take("listen", address).unwrap_or(([127, 0, 0, 1], 9464).into());
+        let log = Logging::read(&mut given);
         given.finish()?;
         Ok(Self {
             config: config.context("this user has no home directory: set ANTIFRAUDE_STATE_DIR")?,
@@ -58,13 +54,11 @@ impl Settings {
 }
 
 fn config(given: &mut Sources) -> Option<Config> {
-    let mut config = Config::new("localhost:9092", "antifraude-service", "");
-    given.set("brokers", &mut config.brokers, |brokers| list(brokers).map(|brokers| brokers.join(",")));
-    given.set("application_id", &mut config.application_id, text);
+    let mut config = umavez_shell::kafka(given, "antifraude-service");
     config.program = Some("antifraude".into());
     config.erasure_key = given.take("erasure_key", |secret| ErasureKey::new(secret));
     config.start_from = given.take("start_from", values::start_from);
-    given.set("redrive", &mut config.redrive.automatic, values::switch);
+    given.set("redrive", &mut config.redrive.automatic, switch);
     given.set("redrive_delay", &mut config.redrive.delay, duration);
     given.set("redrive_limit", &mut config.redrive.limit, count);
     given.set("memory_mib", &mut config.memory, |mebibytes| {
@@ -78,9 +72,6 @@ fn config(given: &mut Sources) -> Option<Config> {
     );
     given.set("connect_timeout", &mut config.connect_timeout, duration);
     given.set("shutdown_timeout", &mut config.shutdown_timeout, duration);
-    for (name, property) in given.take_group("kafka_") {
-        config.kafka.set(name.replace('_', "."), property.text);
-    }
     let platforms = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("antifraude"));
     config.state_dir = given.take("state_dir", text).map(PathBuf::from).or_else(platforms)?;
     Some(config)
@@ -160,7 +151,7 @@ fn guard(given: &mut Sources) -> Guard {
     );
     given.set("settle_time", &mut guard.settle_time, duration);
     given.set("drain", &mut guard.drain, duration);
-    given.set("adapt", &mut guard.adapts, values::switch);
+    given.set("adapt", &mut guard.adapts, switch);
     given.set("provider_version", &mut guard.version, count);
     given.set("price", &mut guard.price, quantity);
     guard.calls_per_second = given.take("calls_per_second", quantity);

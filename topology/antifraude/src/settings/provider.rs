@@ -6,9 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::HeaderMap;
 use hyper_tls::native_tls::{Certificate, Identity};
 use openssl::pkey::PKey;
+use umavez_shell::values::{count, text};
+use umavez_shell::{Sources, read_text};
 
-use super::sources::{Sources, read_text};
-use super::values::{self, count, text};
+use super::values;
 use crate::mapping::{Mapping, SHIPPED};
 use crate::provider::{Endpoint, Format, Tls};
 

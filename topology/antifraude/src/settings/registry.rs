@@ -1,9 +1,8 @@
 //! The input's format, and the Schema Registry that Avro needs.
 
 use umavez::codec::{Registry, RegistryAccess};
-
-use super::sources::Sources;
-use super::values::{choice, text};
+use umavez_shell::Sources;
+use umavez_shell::values::{choice, text};
 
 /// `None` for JSON.
 pub(super) fn read(given: &mut Sources) -> Option<Registry> {

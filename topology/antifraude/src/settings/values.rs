@@ -1,70 +1,17 @@
-//! How each kind of setting is spelled. An error says what is expected, and never repeats the value.
+//! How the settings that only antifraude has are spelled. An error says what is expected, and never repeats the value.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
-use std::time::Duration;
 
 use hyper::Uri;
 use hyper::header::{self, HeaderName, HeaderValue};
 use umavez::StartFrom;
+use umavez_shell::values::{Parsed, decimal, list};
 
 use crate::fallback::Row;
 use crate::provider::IDEMPOTENCY_KEY;
 
-type Parsed<T> = Result<T, &'static str>;
-
-pub(super) fn text(text: &str) -> Parsed<String> {
-    Ok(text.to_owned())
-}
-
-pub(super) fn list(text: &str) -> Parsed<Vec<String>> {
-    let mut items = Vec::new();
-    for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned) {
-        if !items.contains(&item) {
-            items.push(item);
-        }
-    }
-    Ok(items)
-}
-
-pub(super) fn count<T: FromStr>(text: &str) -> Parsed<T> {
-    text.parse().map_err(|_| "expected a whole number, 0 or more, in digits only")
-}
-
-pub(super) fn decimal(text: &str) -> Parsed<f64> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite())
-        .ok_or("expected a number with a point for decimals, such as 0.5")
-}
-
 pub(super) fn score(text: &str) -> Parsed<f64> {
     Some(decimal(text)?).filter(|score| (0.0..=100.0).contains(score)).ok_or("expected a score from 0 to 100")
-}
-
-pub(super) fn duration(text: &str) -> Parsed<Duration> {
-    // To humantime `5M` is five months, and to most people five minutes.
-    humantime::parse_duration(&text.to_ascii_lowercase())
-        .map_err(|_| "expected a time with its unit, such as 500ms, 2s, 5m or 30d")
-}
-
-pub(super) fn switch(text: &str) -> Parsed<bool> {
-    match &*text.to_ascii_lowercase() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        _ => Err("expected true or false"),
-    }
-}
-
-/// One of these names, in any case and with or without its hyphen.
-pub(super) fn choice<T: Copy>(options: &[(&str, T)]) -> impl FnOnce(&str) -> Result<T, String> {
-    let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
-    move |text| {
-        let chosen = options.iter().find(|(name, _)| bare(name) == bare(text)).map(|(_, value)| *value);
-        chosen.ok_or_else(|| {
-            format!("expected one of {}", options.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
-        })
-    }
 }
 
 /// Of money or calls.
@@ -104,13 +51,6 @@ pub(super) fn start_from(text: &str) -> Parsed<StartFrom> {
             Err(_) => Err("expected earliest, latest, or a time with its offset, such as 2027-01-02T10:00:00-03:00"),
         },
     }
-}
-
-pub(super) fn address(text: &str) -> Parsed<SocketAddr> {
-    text.to_socket_addrs()
-        .ok()
-        .and_then(|mut found| found.next())
-        .ok_or("expected an address and a port, such as 127.0.0.1:9464")
 }
 
 /// The steps of a JSON pointer (RFC 6901).

@@ -11,6 +11,7 @@ use anyhow::{bail, ensure};
 use serde_json::Value;
 use umavez_demo::audit::{Evidence, Rules, audit, event_id};
 use umavez_demo::kafka::{Cluster, Group, Reader, Sender};
+use umavez_demo::outbox::{Database, Outbox};
 use umavez_demo::process::{Service, free_address, get, topics_of};
 use umavez_demo::provider::{Behaviour, PRICE, Provider};
 use umavez_demo::purchases::{Generator, Mix};
@@ -26,13 +27,17 @@ const RULES: Rules = Rules { velocity_limit: 4, window_ms: 10_000, blocked_merch
 
 const LONGEST_SCENE: Duration = Duration::from_secs(120);
 
-pub(crate) fn run(cluster: &Cluster, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
+const TABLE: &str = "umavez_demo_outbox";
+
+pub(crate) fn run(cluster: &Cluster, outbox: Option<&str>, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
     let id = format!("umavez-demo-{}", jiff::Timestamp::now().as_millisecond());
-    let told = tell(cluster, &id, is_interrupted);
-    told.and(cluster.delete_topics(&id))
+    let told = tell(cluster, &id, outbox, is_interrupted);
+    let drop_it = format!("DROP TABLE IF EXISTS {TABLE}; DROP FUNCTION IF EXISTS {TABLE}_notify");
+    let dropped = outbox.map(|url| Database::connect(url)?.run(&drop_it)).transpose();
+    told.and(cluster.delete_topics(&id)).and(dropped.map(drop))
 }
 
-fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
+fn tell(cluster: &Cluster, id: &str, outbox: Option<&str>, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
     let (dir, topics) = (tempfile::tempdir()?, topics_of(id));
     topics.iter().try_for_each(|topic| cluster.create_topic(topic, 8, &[]))?;
     let [input, output, letters] = &topics;
@@ -44,10 +49,25 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
     service.set("ANTIFRAUDE_PRICE", (PRICE as f64 / 100.0).to_string());
     turn_rules_on(cluster, id, &mut service)?;
 
-    println!("{RATE} purchases a second, some sent twice and a few malformed.");
+    let (mut generator, relay) = match outbox {
+        Some(url) => {
+            println!(
+                "{RATE} purchases a second, some twice, are committed to PostgreSQL and published by outbox-relay."
+            );
+            let mut relay = Service::relay(&program, url, &cluster.brokers, input, &dir.path().join("relay.log"));
+            Database::connect(url)?.create_outbox(relay.set("OUTBOX_TABLE", TABLE))?;
+            relay.start()?;
+            (Generator::new(Outbox::new(url, TABLE)?, Mix::default()), Some(relay))
+        }
+        None => {
+            println!("{RATE} purchases a second, some sent twice and a few malformed.");
+            (Generator::new(Sender::new(cluster, input)?, Mix::default()), None)
+        }
+    };
     println!("The breaker's rest and the redrive's delay are shortened to {REST}.");
     let mut stage = Stage {
         service,
+        relay,
         provider,
         pages,
         group: Group::new(cluster, id, input)?,
@@ -58,7 +78,6 @@ fn tell(cluster: &Cluster, id: &str, is_interrupted: &dyn Fn() -> bool) -> anyho
         view: View::new(pages),
         is_interrupted,
     };
-    let mut generator = Generator::new(Sender::new(cluster, input)?, Mix::default());
     stage.service.start()?;
     stage.until("Starting antifraude", |sample, _| sample.is_ready)?;
     stage.view.point_to_the_page();
@@ -119,6 +138,7 @@ fn turn_rules_on(cluster: &Cluster, id: &str, service: &mut Service) -> anyhow::
 
 struct Stage<'a> {
     service: Service,
+    relay: Option<Service>,
     provider: Provider,
     pages: SocketAddr,
     group: Group<'a>,
@@ -141,6 +161,12 @@ impl Stage<'_> {
             sample.letters_waiting == 0
         })?;
         self.until("Healthy again", seconds(10))?;
+        if let Some(relay) = &mut self.relay {
+            relay.kill();
+            self.until("kill -9 of the relay: purchases wait in the outbox", seconds(2))?;
+            self.relay.iter_mut().try_for_each(Service::start)?;
+            self.until("The relay is back, and publishes them", seconds(4))?;
+        }
         self.service.kill();
         self.until("kill -9, with calls in flight", seconds(4))?;
         self.service.start()?;
@@ -159,7 +185,7 @@ impl Stage<'_> {
                 "this step does not end. The service's log:\n{}",
                 self.service.log()
             );
-            self.service.require_alive()?;
+            self.relay.iter_mut().chain([&mut self.service]).try_for_each(Service::require_alive)?;
             let sample = self.sample()?;
             self.view.show(&sample);
             if is_over(&sample, began.elapsed()) {

@@ -9,16 +9,18 @@ use anyhow::{Context, anyhow, bail, ensure};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-const PREFIX: &str = "ANTIFRAUDE_";
-
-pub(super) struct Given {
+/// One setting, as text.
+pub struct Given {
     /// As the user wrote it.
-    pub(super) origin: String,
-    pub(super) text: String,
+    pub origin: String,
+    /// Trimmed, and not empty.
+    pub text: String,
 }
 
+/// The settings that were given and not yet taken, and the problems found so far.
 #[derive(Default)]
-pub(super) struct Sources {
+pub struct Sources {
+    prefix: &'static str,
     /// By name in lower case, with `_` between words.
     given: BTreeMap<String, Given>,
     known: Vec<&'static str>,
@@ -26,11 +28,13 @@ pub(super) struct Sources {
 }
 
 impl Sources {
-    pub(super) fn read(
+    /// The variables that begin with `prefix` go over the file.
+    pub fn read(
+        prefix: &'static str,
         file: Option<&Path>,
         environment: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> anyhow::Result<Self> {
-        let mut sources = Self::default();
+        let mut sources = Self { prefix, ..Self::default() };
         if let Some(path) = file {
             let text = read_text(path)?;
             let table = DeTable::parse(&text)
@@ -46,7 +50,7 @@ impl Sources {
             let variable = variable.to_string_lossy();
             if let Some(name) = variable
                 .to_ascii_uppercase()
-                .strip_prefix(PREFIX)
+                .strip_prefix(prefix)
                 .filter(|name| !is_kubernetes_service_link(name, &value))
             {
                 layer.push((
@@ -83,42 +87,34 @@ impl Sources {
     }
 
     /// `None` if it is not given, or is invalid, which `finish` then reports.
-    pub(super) fn take<T, E: Display>(
-        &mut self,
-        name: &'static str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Option<T> {
+    pub fn take<T, E: Display>(&mut self, name: &'static str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
         self.known.push(name);
         let given = self.given.remove(name)?;
         parse(&given.text).map_err(|problem| self.refuse(&given, problem)).ok()
     }
 
     /// Overwrites a default.
-    pub(super) fn set<T, E: Display>(
-        &mut self,
-        name: &'static str,
-        field: &mut T,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) {
+    pub fn set<T, E: Display>(&mut self, name: &'static str, field: &mut T, parse: impl FnOnce(&str) -> Result<T, E>) {
         if let Some(value) = self.take(name, parse) {
             *field = value;
         }
     }
 
-    pub(super) fn require<T, E: Display>(
+    /// As `take`, and a problem if it is not given. `what` says what it is for.
+    pub fn require<T, E: Display>(
         &mut self,
         name: &'static str,
         what: &str,
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Option<T> {
         if !self.given.contains_key(name) {
-            self.problems.push(format!("{} is required: {what}", variable(name)));
+            self.problems.push(format!("{} is required: {what}", variable(self.prefix, name)));
         }
         self.take(name, parse)
     }
 
     /// Every setting whose name starts with `prefix`, by the rest of its name.
-    pub(super) fn take_group(&mut self, prefix: &str) -> Vec<(String, Given)> {
+    pub fn take_group(&mut self, prefix: &str) -> Vec<(String, Given)> {
         self.given
             .extract_if(.., |name, _| name.starts_with(prefix))
             .map(|(name, given)| (name[prefix.len()..].to_owned(), given))
@@ -126,21 +122,22 @@ impl Sources {
     }
 
     /// The value is never shown: it may be a secret.
-    pub(super) fn refuse(&mut self, given: &Given, problem: impl Display) {
+    pub fn refuse(&mut self, given: &Given, problem: impl Display) {
         self.problems.push(format!("{} is not valid: {problem}", given.origin));
     }
 
     /// For what two settings must meet together.
-    pub(super) fn demand(&mut self, holds: bool, name: &str, problem: &str) {
-        self.problems.extend((!holds).then(|| format!("{} is not valid: {problem}", variable(name))));
+    pub fn demand(&mut self, holds: bool, name: &str, problem: &str) {
+        self.problems.extend((!holds).then(|| format!("{} is not valid: {problem}", variable(self.prefix, name))));
     }
 
     /// Reports every problem at once, and every setting that nothing took.
-    pub(super) fn finish(self) -> anyhow::Result<()> {
+    pub fn finish(self) -> anyhow::Result<()> {
         let unknown = self.given.iter().map(|(name, given)| {
             let nearest =
                 self.known.iter().max_by(|a, b| strsim::jaro(a, name).total_cmp(&strsim::jaro(b, name))).unwrap_or(&"");
-            let nearest = if given.origin.contains(' ') { (*nearest).to_owned() } else { variable(nearest) };
+            let nearest =
+                if given.origin.contains(' ') { (*nearest).to_owned() } else { variable(self.prefix, nearest) };
             format!("{} is not a setting. The nearest is {nearest}.", given.origin)
         });
         let problems: Vec<_> = unknown.chain(self.problems).collect();
@@ -148,23 +145,24 @@ impl Sources {
     }
 }
 
-fn variable(name: &str) -> String {
-    format!("{PREFIX}{}", name.to_ascii_uppercase())
+fn variable(prefix: &str, name: &str) -> String {
+    format!("{prefix}{}", name.to_ascii_uppercase())
 }
 
 /// The error's own display quotes the line, which may hold a secret.
-pub(crate) fn describe(error: &toml::de::Error, text: &str) -> String {
+pub fn describe(error: &toml::de::Error, text: &str) -> String {
     let before = text.bytes().take(error.span().map_or(0, |span| span.start));
     format!("at line {}, {}", 1 + before.filter(|&byte| byte == b'\n').count(), error.message())
 }
 
-pub(super) fn read_text(path: &Path) -> anyhow::Result<String> {
+/// Without a BOM.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let text =
         std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Kubernetes sets these in every pod for each Service whose name starts with `antifraude`.
+/// Kubernetes sets these in every pod for each Service whose name starts as the prefix does.
 fn is_kubernetes_service_link(name: &str, value: &OsStr) -> bool {
     let is_url =
         ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.as_encoded_bytes().starts_with(scheme.as_bytes()));
