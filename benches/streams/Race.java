@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.Random;
+import java.util.function.ToDoubleFunction;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
@@ -32,7 +33,7 @@ import org.apache.kafka.streams.state.WindowStore;
 
 /**
  * Gives umavez and Kafka Streams the same backlog in turn, and checks that they write the same records.
- * {@code Race BROKERS UMAVEZ RECORDS KEYS JOB...} is the race, and {@code Race peer ...} Kafka Streams' side of it.
+ * {@code Race BROKERS UMAVEZ RECORDS KEYS ROUNDS JOB...} is the race, and {@code Race peer ...} Kafka Streams' side of it.
  */
 final class Race {
   private static final int PARTITIONS = 8;
@@ -40,6 +41,7 @@ final class Race {
   private final String brokers;
   private final String prefix = "race-" + System.currentTimeMillis();
   private final Admin admin;
+  private int runs;
 
   private Race(String brokers) {
     this.brokers = brokers;
@@ -57,14 +59,25 @@ final class Race {
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", System.getProperty("java.class.path"), "Race", "peer");
     try {
       race.fill(records, Integer.parseInt(arguments[3]));
-      for (var job : Arrays.copyOfRange(arguments, 4, arguments.length)) {
-        var ours = race.run(job, "umavez", List.of(arguments[1]), records);
-        var theirs = race.run(job, "streams", java, records);
-        System.out.printf("%-8s %.1f times the rate, %.1f times less CPU%n%n", job, ours.rate / theirs.rate,
-            theirs.micros / ours.micros);
-        if (ours.digest != theirs.digest) {
-          throw new IllegalStateException("the two wrote other records for " + job);
+      var jobs = Arrays.copyOfRange(arguments, 5, arguments.length);
+      // A broker that is still compiling itself takes a fifth of the machine.
+      for (int round = 0; round < 3; round++) {
+        race.run(jobs[0], "warm-up", List.of(arguments[1]), records);
+        race.run(jobs[0], "warm-up", java, records);
+      }
+      for (var job : jobs) {
+        var ours = new ArrayList<Result>();
+        var theirs = new ArrayList<Result>();
+        for (int round = 0; round < Integer.parseInt(arguments[4]); round++) {
+          ours.add(race.run(job, "umavez", List.of(arguments[1]), records));
+          theirs.add(race.run(job, "streams", java, records));
+          if (ours.get(round).digest != theirs.get(round).digest) {
+            throw new IllegalStateException("the two wrote other records for " + job);
+          }
         }
+        System.out.printf("%-8s by the medians, %.2f times the rate and %.2f times less CPU%n%n", job,
+            median(ours, Result::rate) / median(theirs, Result::rate),
+            median(theirs, Result::micros) / median(ours, Result::micros));
       }
     } finally {
       race.deleteTopics(race.prefix);
@@ -130,9 +143,13 @@ final class Race {
 
   private record Result(double rate, double micros, long digest) {}
 
+  private static double median(List<Result> results, ToDoubleFunction<Result> figure) {
+    return results.stream().mapToDouble(figure).sorted().toArray()[results.size() / 2];
+  }
+
   /** It is timed from the first tenth to the last record, which leaves out the start and much of a JVM's warm-up. */
   private Result run(String job, String name, List<String> program, int records) throws Exception {
-    var id = prefix + "-" + job + "-" + name;
+    var id = prefix + "-" + ++runs + "-" + name;
     var stateDir = Files.createTempDirectory("race");
     create(id + "-output", "delete");
     var command = new ArrayList<>(program);

@@ -77,6 +77,7 @@ impl Engine {
             && let Some(fetched) = feed.next()
         {
             task.handle_fetched(source, fetched, now.unix_ms)?;
+            task.read_ahead(feed, taken);
             taken += 1;
         }
         self.pass_questions_on(id, now);
@@ -97,6 +98,7 @@ impl Engine {
                 let Some((index, (source, feed))) = chosen.map(|index| (index, &mut feeds[index])) else { break };
                 let Some(fetched) = feed.next() else { break };
                 task.handle_fetched(*source, fetched, now.unix_ms)?;
+                task.read_ahead(*feed, taken);
                 heads[index].1 = feed.head();
             }
             taken += 1;

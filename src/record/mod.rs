@@ -103,6 +103,9 @@ pub(crate) trait Feed {
 
     /// What `next` would give.
     fn head(&mut self) -> Head;
+
+    /// The keys of up to so many of the next records. It is only a hint, and may give fewer.
+    fn keys_ahead(&mut self, _most: usize, _visit: &mut dyn FnMut(&[u8])) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

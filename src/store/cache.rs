@@ -4,16 +4,21 @@
 //! a busy key costs one changelog record a batch and far fewer disk writes. Until it is saved it
 //! lives only here. The cache goes with its task after any failure, so it never needs to undo.
 
+use std::hash::BuildHasher;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use indexmap::map::Entry as Slot;
+use indexmap::map::{Entry as Slot, RawEntryApiV1};
+use smallvec::SmallVec;
 
 use super::{Key, Kind, Log, Selection, Snapshot, Space, Storage, StoreName, Value, Visitor, format};
 use crate::error::Error;
 use crate::ids::Partition;
-use crate::record::{Outbox, Outgoing};
+use crate::record::{Feed, Outbox, Outgoing};
+
+/// How many records' entries `warm` loads.
+pub(crate) const READ_AHEAD: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -77,6 +82,22 @@ impl Cache {
             self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved });
         }
         Ok(stored)
+    }
+
+    /// Loads the entries of the next records into the processor's cache. Each look-up waits twice for main memory, and
+    /// in these short loops many of them wait at once.
+    pub(crate) fn warm(&self, store: &StoreName, feed: &mut dyn Feed) {
+        const ALREADY_NEAR: usize = 1024;
+        if self.entries.len() <= ALREADY_NEAR {
+            return;
+        }
+        let mut hashes = SmallVec::<[u64; READ_AHEAD]>::new();
+        feed.keys_ahead(READ_AHEAD, &mut |key| hashes.push(self.entries.hasher().hash_one(store.key(key))));
+        let find = |&hash| self.entries.raw_entry_v1().index_from_hash(hash, |_| true);
+        let found: SmallVec<[usize; READ_AHEAD]> = hashes.iter().filter_map(find).collect();
+        for (key, entry) in found.into_iter().filter_map(|index| self.entries.get_index(index)) {
+            std::hint::black_box((key.len(), entry.value.len(), entry.stage));
+        }
     }
 
     fn is_beyond_the_disk(&self, key: &Key) -> bool {

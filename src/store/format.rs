@@ -2,11 +2,12 @@
 //!
 //! bincode is no longer maintained, so no other module names it, and golden bytes pin its output.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-pub(crate) type Value = SmallVec<[u8; 24]>;
+/// A claim, or a small row with its time, needs no allocation, and no second miss of the processor's cache.
+pub(crate) type Value = SmallVec<[u8; 40]>;
 
 const VERSION: u8 = 1;
 
@@ -37,8 +38,8 @@ fn write(mut stored: Value, value: &impl Serialize) -> Result<Value, FormatError
     Ok(stored)
 }
 
-fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, FormatError> {
-    match bincode::serde::decode_from_slice(body, config()) {
+fn read<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, FormatError> {
+    match bincode::serde::borrow_decode_from_slice(body, config()) {
         Ok((value, length)) if length == body.len() => Ok(value),
         _ => Err(FormatError::Mismatch),
     }
@@ -56,7 +57,7 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Value, FormatError> {
     write(Value::from_slice(&[VERSION]), value)
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(stored: &[u8]) -> Result<T, FormatError> {
+pub(crate) fn decode<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> Result<T, FormatError> {
     read(body(stored)?)
 }
 

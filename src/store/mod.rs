@@ -8,7 +8,7 @@ mod key;
 mod loader;
 mod selection;
 
-pub(crate) use cache::Cache;
+pub(crate) use cache::{Cache, READ_AHEAD};
 pub(crate) use format::Value;
 pub(crate) use key::{Key, Kind, Space, StoreName, split_key};
 pub(crate) use loader::{Loader, Positions};

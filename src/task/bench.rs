@@ -15,7 +15,7 @@ use crate::orders::Erasures;
 use crate::record::Record;
 use crate::store::{Cache, Key, Kind, Space, Storage, StoreName};
 use crate::time::millis;
-use crate::topology::{Facts, Plan, StreamPlan};
+use crate::topology::{Facts, Holds, NamedStep, Plan, StreamPlan};
 
 pub(super) struct Workbench {
     pub(super) task: TaskId,
@@ -28,6 +28,8 @@ pub(super) struct Workbench {
     pub(super) new_timers: Vec<Key>,
     pub(super) erasures: Option<Arc<Erasures>>,
     pub(super) answer_stores: Vec<StoreName>,
+    /// The first few that hold one entry for each record key.
+    pub(super) keyed_stores: Vec<StoreName>,
     pub(super) retention_ms: i64,
     pub(super) max_ledger_bytes: usize,
     pub(super) max_state_bytes: usize,
@@ -55,8 +57,13 @@ impl Workbench {
         erasures: Option<Arc<Erasures>>,
     ) -> Self {
         let stream = &plan.streams[task.stream];
+        let keyed = stream.steps.iter().filter_map(|step| match step {
+            NamedStep::Store(store) if store.holds != Holds::Windows => Some(StoreName::new(Kind::State, &store.name)),
+            _ => None,
+        });
         Self {
             task,
+            keyed_stores: keyed.take(2).collect(),
             partitions: facts[stream.input].partitions,
             cache: Cache::new(storage, Space::new(plan.name(stream.input), task.partition)),
             claims: Claims::new(facts[stream.ledger].max_bytes),

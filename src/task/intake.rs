@@ -7,7 +7,8 @@ use super::watermark::Watermark;
 use super::{Task, redrive};
 use crate::error::Error;
 use crate::ids::Source;
-use crate::record::{Fetched, Head, Record};
+use crate::record::{Feed, Fetched, Head, Record};
+use crate::store::READ_AHEAD;
 use crate::time::millis;
 use crate::topology::InletKind;
 
@@ -35,6 +36,13 @@ impl Task {
             }
         }
         first.map(|(.., index)| index)
+    }
+
+    /// Call it after each record, with how many came before it in this turn. A turn of few records gains nothing from it.
+    pub(crate) fn read_ahead(&self, feed: &mut dyn Feed, taken: usize) {
+        if taken % READ_AHEAD == READ_AHEAD - 1 {
+            self.bench.keyed_stores.iter().for_each(|store| self.bench.cache.warm(store, feed));
+        }
     }
 
     fn redo_moment(&self, source: Source) -> Option<Moment> {

@@ -1,7 +1,7 @@
 //! How steps read and change what is stored for the record's key.
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::pass::{Flow, Halt, Pass};
 use super::progress::Write;
@@ -45,6 +45,12 @@ impl Pass<'_> {
         self.read_as(store, self.state_key(store, suffix))
     }
 
+    /// As it is stored, for a reader that borrows from it.
+    pub(crate) fn stored_state(&mut self, store: &StoreName) -> Result<Option<Value>, Error> {
+        let Some(key) = self.record.key else { return Ok(None) };
+        Ok(Some(self.read(&store.key(key))?).filter(|stored| !stored.is_empty()))
+    }
+
     /// An empty value deletes it.
     pub(crate) fn put_state(&mut self, store: &StoreName, suffix: &[u8], value: Value) -> Flow {
         self.state_key(store, suffix).map_or(Ok(()), |key| self.write(key, value, false))
@@ -84,7 +90,7 @@ impl Pass<'_> {
     }
 }
 
-pub(crate) fn read_state<T: DeserializeOwned>(store: &StoreName, stored: &[u8]) -> Result<T, Error> {
+pub(crate) fn read_state<'a, T: Deserialize<'a>>(store: &StoreName, stored: &'a [u8]) -> Result<T, Error> {
     format::decode(stored).map_err(|error| misfit(store.as_str(), &error))
 }
 

@@ -227,6 +227,14 @@ impl Feed for Queue {
             None => Head::Unfetched,
         }
     }
+
+    fn keys_ahead(&mut self, most: usize, visit: &mut dyn FnMut(&[u8])) {
+        self.peek();
+        for &native in self.messages[self.next..].iter().take(most) {
+            // SAFETY: the message lives until `release`, and its key is null or has the length it states.
+            unsafe { bytes((*native).key, (*native).key_len) }.into_iter().for_each(&mut *visit);
+        }
+    }
 }
 
 impl Drop for Queue {

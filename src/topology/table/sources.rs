@@ -10,7 +10,7 @@ use super::{Change, Getter, Table};
 use crate::codec::{Decode, Ignored};
 use crate::record::Headers;
 use crate::store::{Kind, StoreName, format};
-use crate::task::{Cause, Gate, Halt, Once, Pass, Skip, Step};
+use crate::task::{Cause, Gate, Halt, Once, Pass, Skip, Step, read_state};
 use crate::topology::graph::{Holds, Op, Port, StorePlan, Wiring};
 use crate::topology::{Partitioned, Stream, Topology};
 
@@ -35,8 +35,9 @@ impl<'t, V: Clone + Send + 'static> Table<'t, V> {
         let decode = Arc::new(move |bytes: &[u8]| decode_stored(&codec, &name, bytes));
         let (own_store, own_decode) = (store.clone(), decode.clone());
         let get: Getter<V> = Arc::new(move |pass| {
-            let row = pass.state::<Row<ByteBuf>>(&own_store, &[])?;
-            row.map(|(time, bytes)| Ok((time, own_decode(&bytes)?))).transpose()
+            let Some(stored) = pass.stored_state(&own_store)? else { return Ok(None) };
+            let (time, bytes): Row<&[u8]> = read_state(&own_store, &stored)?;
+            Ok(Some((time, own_decode(bytes)?)))
         });
         source.store(plan, get, move |wiring, next| {
             let once = Once::new(&topic, wiring.precedes_a_call);
