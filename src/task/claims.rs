@@ -88,6 +88,12 @@ impl Claims {
         Ok(Ruling::Passes)
     }
 
+    /// Whether a record with this id and content has been settled here.
+    pub(super) fn has_settled(cache: &mut Cache, key: &Key, fingerprint: u64, unix_ms: i64) -> Result<bool, Error> {
+        let claim = cache.get_unexpired(key, unix_ms)?.map(|stored| Claim::read(&stored)).transpose()?;
+        Ok(claim.is_some_and(|claim| claim.fingerprint == fingerprint.to_be_bytes()))
+    }
+
     pub(super) fn is_held(&self, key: &Key) -> bool {
         self.held.contains_key(key)
     }

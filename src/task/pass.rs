@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use super::bench::{Arrival, Workbench};
-use super::claims::Ruling;
+use super::claims::{Claims, Ruling};
 use super::letter::Trip;
 use super::progress::{Progress, Skip, Write};
 use super::{Cause, Failure};
@@ -190,11 +190,17 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// False if the record is to be decided here: this is that partition, or it has been sent once.
-    pub(crate) fn send_to_the_partition_of(&mut self, id: &str) -> bool {
+    /// False if the record is to be decided here: this is that partition, or it has been sent once, or its claim and
+    /// answers are here from before the stream had a route.
+    pub(crate) fn send_to_the_partition_of(&mut self, id: &str, claims: &StoreName) -> Result<bool, Error> {
         let (here, there) = (self.bench.task.partition, Partition::of_key(id.as_bytes(), self.bench.partitions));
-        self.progress.route = (self.ids.is_none() && self.record.partition == here && there != here).then_some(there);
-        self.progress.route.is_some()
+        let (claim, fingerprint) = (claims.key(id.as_bytes()), self.progress.fingerprint);
+        let leaves = self.ids.is_none()
+            && self.record.partition == here
+            && there != here
+            && !Claims::has_settled(&mut self.bench.cache, &claim, fingerprint, self.unix_ms)?;
+        self.progress.route = leaves.then_some(there);
+        Ok(leaves)
     }
 
     /// Records whose id is missing must not share an answer, or pass for duplicates.

@@ -105,3 +105,24 @@ fn a_table_that_is_joined_later_is_read_from_its_start_and_the_stream_goes_on() 
     job.run_until_idle();
     assert_eq!(texts(&job.output()), ["v", "w v"]);
 }
+
+#[test]
+fn paid_once_for_records_that_were_decided_before_their_stream_had_a_route() {
+    let topology = |is_routed: bool| {
+        let topology = Topology::new();
+        let (risk, events) = (external(&topology, "risk", umavez::Guard::default()), topology.stream("in", Text));
+        let events = if is_routed { events.route_keyless_by(String::clone) } else { events };
+        events.dedup_by(String::clone).call(&risk, String::clone).map(|it| it.0).to("out", Text);
+        topology
+    };
+    let mut job = in_partitions(topology(false), 4);
+    job.reply_to_all(|_| score());
+    for id in (0..20).chain(0..20) {
+        job.send_record(&TestRecord { key: None, partition: Some(0), ..TestRecord::new("", id.to_string()) });
+    }
+    job.run_until_idle();
+    job.upgrade(topology(true));
+    job.replay(0);
+    job.run_until_idle();
+    assert_eq!((job.output().len(), job.total_calls()), (40, 20));
+}

@@ -26,9 +26,14 @@ impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
     }
 
     fn route<Id: Into<String>>(self, which: Routes, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Self {
+        let claims = StoreName::new(Kind::Claim, "");
         self.then(Op::Route(which), move |pass, value, next| {
             let is_meant = which == Routes::All || pass.original().key.is_none_or(<[u8]>::is_empty);
-            if is_meant && pass.send_to_the_partition_of(&id(&value).into()) { Ok(()) } else { next(pass, value) }
+            if is_meant && pass.send_to_the_partition_of(&id(&value).into(), &claims)? {
+                Ok(())
+            } else {
+                next(pass, value)
+            }
         })
     }
 
