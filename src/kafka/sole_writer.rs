@@ -22,9 +22,6 @@ use crate::{Config, Error};
 /// After this, Kafka is asked again before a message is refused: somebody may have made or changed its topic.
 const REFUSALS_LAST: Duration = Duration::from_secs(2);
 
-/// For a topic whose limit this client may not read: Kafka's default.
-const USUAL_LIMIT: usize = 1_048_588;
-
 type Sight = Result<(TopicId, TopicFacts), Unseen>;
 
 /// A record for a [`SoleWriter`]. Its key picks its partition as in Java, and its timestamp is the time of writing.
@@ -53,8 +50,8 @@ pub enum Refusal {
     /// Its topic does not exist.
     #[error("the topic {0} does not exist. Check its name, or create it")]
     Missing(String),
-    /// This client may not write to its topic.
-    #[error("the topic {0} is forbidden. Grant this application's principal Write on it")]
+    /// This client may not write to its topic, or read its limits.
+    #[error("the topic {0} is forbidden. Grant this application's principal Write and DescribeConfigs on it")]
     Forbidden(String),
 }
 
@@ -129,19 +126,19 @@ impl SoleWriter {
     fn look_at(&mut self, topic: &str) -> Result<Sight, Error> {
         let mut sights = look_at(&self.admin, &[topic.to_owned()])
             .map_err(|error| failure(&format!("describe the topic {topic}"), &error))?;
-        let (facts, is_unread) = match sights.remove(0).map(|it| (it.facts(), it.settings.is_empty())) {
-            Ok(found) if found.0.may_write => found,
+        let facts = match sights.remove(0) {
+            // Without its settings, a message that the broker refuses would abort every transaction it is in.
+            Ok(topic) if topic.facts().may_write && !topic.settings.is_empty() => topic.facts(),
             other => return Ok(Err(other.err().unwrap_or(Unseen::Forbidden))),
         };
-        let max_bytes = if is_unread { USUAL_LIMIT } else { facts.max_bytes };
         let known = self.names.iter().position(|name| name == topic);
-        if known.is_none() || max_bytes < self.max_batch_bytes {
+        if known.is_none() || facts.max_bytes < self.max_batch_bytes {
             self.give_up_charge();
         }
         let id = TopicId(known.unwrap_or(self.names.len()));
         self.names.extend(known.is_none().then(|| topic.to_owned()));
-        self.max_batch_bytes = self.max_batch_bytes.min(max_bytes);
-        Ok(Ok((id, TopicFacts { max_bytes, ..facts })))
+        self.max_batch_bytes = self.max_batch_bytes.min(facts.max_bytes);
+        Ok(Ok((id, facts)))
     }
 
     /// False at first, after an error, and now and then after a commit.

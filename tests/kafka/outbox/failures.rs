@@ -85,3 +85,26 @@ fn each_kind_of_row_that_kafka_would_refuse_or_misread_is_failed() {
         .run("SELECT split_part(status, ': ', 2) FROM outbox_events WHERE status <> 'PUBLISHED' ORDER BY created_at");
     assert_eq!(reasons, ["no payload", "no key", "too large", "bad topic", "bad topic", "no id"]);
 }
+
+#[test]
+fn a_mended_row_goes_before_those_behind_it_though_only_its_statement_told_their_order() {
+    let mut shop = Shop::with(&USERS_TABLE.replace("clock_timestamp", "now"), SMALL);
+    shop.run("INSERT INTO outbox_events (aggregate_id, payload) VALUES ('a', to_jsonb(repeat('x', 2000))), ('a', '2')");
+    shop.relay.start_as("leading");
+    assert_eq!(shop.published().len(), 0);
+    shop.run("UPDATE outbox_events SET payload = '1', status = 'PENDING' WHERE status <> 'PENDING'");
+    assert_eq!(values(&shop.app.read(&shop.app.input, 2)), ["1", "2"]);
+}
+
+#[test]
+fn a_row_with_the_same_id_and_place_in_another_partition_is_not_taken_for_the_published_one() {
+    let mut shop = Shop::new(&format!(
+        "{} PARTITION BY LIST (aggregate_id); CREATE TABLE a PARTITION OF outbox_events FOR VALUES IN ('a'); \
+         CREATE TABLE b PARTITION OF outbox_events DEFAULT; \
+         INSERT INTO outbox_events (id, aggregate_id, payload) VALUES (1, 'a', '1'), (1, 'b', NULL)",
+        USERS_TABLE.replace("uuid PRIMARY KEY DEFAULT gen_random_uuid()", "int")
+    ));
+    shop.relay.start_as("leading");
+    assert_eq!(values(&shop.published()), ["1"]);
+    assert_eq!(shop.run("SELECT left(status, 6) FROM outbox_events ORDER BY aggregate_id"), ["PUBLIS", "FAILED"]);
+}

@@ -106,3 +106,24 @@ fn a_graceful_stop_in_the_middle_of_a_backlog_repeats_nothing() {
     shop.relay.start_as("leading");
     assert!(shop.published().iter().map(|row| row.value.parse::<usize>().unwrap()).eq(1..=ROWS));
 }
+
+#[test]
+fn a_migration_in_the_middle_of_a_backlog_gets_its_lock_and_repeats_nothing() {
+    const ROWS: usize = 60_000;
+    let mut shop = Shop::new(USERS_TABLE);
+    shop.run(&format!(
+        "INSERT INTO outbox_events (aggregate_id, payload) SELECT 'a', to_jsonb(repeat('x', 1000)) FROM generate_series(1, {ROWS})"
+    ));
+    let proxy = Proxy::start(&CLUSTER);
+    let trap = proxy.trap(Api::EndTxn, Side::Response);
+    shop.relay.set("BROKERS", &proxy.address).service.start().unwrap();
+    let (held, migration) = (trap.wait(), shop.postgres.session());
+    std::thread::scope(|scope| {
+        let migrated =
+            scope.spawn(|| migration.run("SET lock_timeout = '30s'; ALTER TABLE outbox_events ADD note text"));
+        wait_for("the migration to wait", || shop.session.count("pg_locks WHERE NOT granted").unwrap() > 0);
+        drop(held);
+        migrated.join().unwrap().unwrap();
+    });
+    assert_eq!(shop.published().len(), ROWS);
+}

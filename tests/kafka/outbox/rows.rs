@@ -58,14 +58,11 @@ fn a_row_that_an_idle_transaction_has_locked_is_published_once_and_stalls_nothin
 
 #[test]
 fn rows_of_one_transaction_keep_the_order_of_their_statements_though_their_times_are_equal() {
-    let mut shop = Shop::new(&USERS_TABLE.replace("clock_timestamp", "now"));
-    // Space that was freed in the middle of the table makes the rows' places differ from their order.
-    shop.run("INSERT INTO outbox_events (payload, status) SELECT n::text::jsonb, 'PUBLISHED' FROM generate_series(1, 1000) n");
-    shop.run("DELETE FROM outbox_events WHERE payload::int BETWEEN 200 AND 210");
-    shop.run("VACUUM outbox_events");
-    let payloads =
-        Vec::from_iter((0..60).map(|n| format!(r#""{n}{}""#, "x".repeat(if n % 3 == 0 { 1500 } else { 0 }))));
-    let statements = payloads.iter().map(|it| format!("SAVEPOINT s; {} RELEASE s;", inserts(&[("a", it)])));
+    let mut shop = Shop::new(&USERS_TABLE.replace("timestamptz DEFAULT clock_timestamp", "timestamp(3) DEFAULT now"));
+    let payloads = Vec::from_iter((0..60).rev().map(|n| n.to_string()));
+    let statements = payloads
+        .chunks(2)
+        .map(|two| format!("SAVEPOINT s; {} RELEASE s; {}", inserts(&[("a", &two[0])]), inserts(&[("a", &two[1])])));
     shop.run(&format!("BEGIN; {} COMMIT", String::from_iter(statements)));
     shop.run("CREATE INDEX by_payload ON outbox_events (payload); CLUSTER outbox_events USING by_payload");
     assert_ne!(shop.run("SELECT payload FROM outbox_events WHERE status = 'PENDING' ORDER BY ctid"), payloads);

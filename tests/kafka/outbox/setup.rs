@@ -23,12 +23,25 @@ fn a_setup_that_cannot_work_is_refused_with_advice_before_anything_is_published(
         assert!(refusal.contains(says) && !refusal.contains("s3cret"), "{refusal}");
         shop.relay.set(name, right);
     }
+    shop.run(
+        "GRANT UPDATE ON outbox_events TO reader; ALTER TABLE outbox_events ENABLE ROW LEVEL SECURITY, ADD large oid",
+    );
+    assert_says(&shop.relay.set("PAYLOAD_COLUMN", "large").refusal(2), &["large object"]);
+    shop.relay.set("PAYLOAD_COLUMN", "").set("DATABASE_URL", &url.replace("postgres@", "reader@"));
+    assert_says(&shop.relay.refusal(2), &["BYPASSRLS"]);
+    shop.relay.set("DATABASE_URL", &url);
     assert_eq!(CLUSTER.extents(&topic).unwrap(), [(0, 0)]);
 
     shop.run("ALTER TABLE outbox_events ADD CHECK (status IN ('PENDING', 'SENT'))");
     assert_says(&shop.relay.refusal(1), &["published rows cannot be marked", "check constraint"]);
-    shop.relay.set("STATUS_PUBLISHED", "SENT").start_as("leading");
-    assert_eq!(values(&shop.published()), ["1", "1"]);
+    shop.run(
+        "CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.updated_at = now(); RETURN NEW; END'; \
+         CREATE TRIGGER touch BEFORE UPDATE ON outbox_events FOR EACH ROW EXECUTE FUNCTION touch()",
+    );
+    assert_says(&shop.relay.set("STATUS_PUBLISHED", "SENT").refusal(1), &["cannot be marked", "updated_at"]);
+    shop.run("DROP TRIGGER touch ON outbox_events");
+    shop.relay.start_as("leading");
+    assert_eq!(values(&shop.published()), ["1", "1", "1"]);
 }
 
 #[test]

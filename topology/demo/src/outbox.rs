@@ -25,7 +25,7 @@ impl Database {
     /// Runs statements, and gives the first column of each row as text.
     pub fn run(&self, sql: &str) -> anyhow::Result<Vec<String>> {
         let first_column = |message| match message {
-            SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or("NULL").to_owned()),
+            SimpleQueryMessage::Row(row) => Some(row.try_get(0).ok()?.unwrap_or("NULL").to_owned()),
             _ => None,
         };
         Ok(RUNTIME.block_on(self.0.simple_query(sql))?.into_iter().filter_map(first_column).collect())

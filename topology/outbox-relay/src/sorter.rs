@@ -17,6 +17,8 @@ pub(crate) struct Row {
 /// A row as it was read. An update moves it, so marking never covers what was not published.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Version {
+    /// The table's oid, or its partition's.
+    pub(crate) part: u32,
     /// Its `ctid`.
     pub(crate) place: String,
     /// Empty for null.
@@ -32,13 +34,24 @@ pub(crate) enum Fate {
     Held,
 }
 
+/// Which pending rows a sweep is to read, and how.
+pub(crate) struct Wish {
+    /// None of these aggregates'.
+    pub(crate) but_of: Vec<String>,
+    /// These ids go before the rows that they tie with. Each was its aggregate's first, and mending it has changed its
+    /// transaction, statement and place.
+    pub(crate) first: Vec<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Sorter {
     /// The rows that cannot be published, by id and aggregate.
     stuck: HashSet<(String, Option<String>)>,
     held_aggregates: HashSet<String>,
-    /// Those that the last review let go, with what was said of them.
-    released: HashMap<String, String>,
+    /// The ids that the last review let go.
+    released: Vec<String>,
+    /// The reasons that were logged, by id: before the last review, and since.
+    reported_before: HashMap<String, String>,
     reported: HashMap<String, String>,
     unmarked: HashSet<Version>,
 }
@@ -65,15 +78,15 @@ impl Sorter {
     /// False if this was said of the row before the last review, which let it go only to try it again.
     pub(crate) fn is_news(&mut self, id: &str, reason: &str) -> bool {
         self.reported.insert(id.to_owned(), reason.to_owned());
-        self.released.get(id).is_none_or(|said| said != reason)
+        self.reported_before.get(id).is_none_or(|said| said != reason)
     }
 
     /// Between sweeps. Lets go of every row but those that the table still shows as failed.
     pub(crate) fn review(&mut self, failed_ids: &HashSet<String>) {
-        self.stuck.retain(|(id, _)| failed_ids.contains(id));
+        self.released = self.stuck.extract_if(|(id, _)| !failed_ids.contains(id)).map(|(id, _)| id).collect();
         self.held_aggregates = self.stuck.iter().filter_map(|(_, aggregate)| aggregate.clone()).collect();
-        self.released = std::mem::take(&mut self.reported);
-        self.released.retain(|id, _| !failed_ids.contains(id));
+        self.reported_before = std::mem::take(&mut self.reported);
+        self.reported_before.retain(|id, _| !failed_ids.contains(id));
     }
 
     /// After each sweep, with the rows of it that may still be pending.
@@ -93,8 +106,8 @@ impl Sorter {
         self.stuck.iter().map(|(id, _)| id.as_str()).filter(|id| !id.is_empty()).collect()
     }
 
-    pub(crate) fn held_aggregates(&self) -> Vec<String> {
-        self.held_aggregates.iter().cloned().collect()
+    pub(crate) fn wish(&self) -> Wish {
+        Wish { but_of: self.held_aggregates.iter().cloned().collect(), first: self.released.clone() }
     }
 }
 
@@ -103,7 +116,7 @@ mod tests {
     use super::*;
 
     fn row(id: &str, aggregate: Option<&str>) -> Row {
-        let version = Version { place: "(0,1)".into(), id: id.into() };
+        let version = Version { part: 1, place: "(0,1)".into(), id: id.into() };
         Row { version, aggregate: aggregate.map(str::to_owned), ..Row::default() }
     }
 

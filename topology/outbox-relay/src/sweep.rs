@@ -12,8 +12,8 @@ use tokio::sync::watch;
 
 use crate::health::Health;
 use crate::outlet::{Outlet, Sorted};
-use crate::postgres::{Marker, Reader};
-use crate::sorter::{MOST_REMEMBERED, Row, Sorter, Version};
+use crate::postgres::{Marked, Marker, Reader};
+use crate::sorter::{MOST_REMEMBERED, Row, Sorter, Version, Wish};
 use crate::trouble::{Kind, Trouble};
 
 const BATCH_ROWS: usize = 5000;
@@ -31,9 +31,9 @@ impl Sweep<'_> {
     /// Gives how many rows it published.
     pub(crate) async fn run(&self, sorter: &mut Sorter) -> Result<usize, Trouble> {
         let ((read, to_publish), (published, to_mark)) = (channel(1), channel(1));
-        let (held, expects_locks) = (sorter.held_aggregates(), sorter.has_unmarked());
+        let (wish, expects_locks) = (sorter.wish(), sorter.has_unmarked());
         let (read, published, marked) = tokio::join!(
-            self.read(held, read),
+            self.read(wish, read),
             self.publish(to_publish, sorter, published),
             self.mark(to_mark, expects_locks)
         );
@@ -41,9 +41,9 @@ impl Sweep<'_> {
         published.and_then(|count| read.map(|()| count))
     }
 
-    async fn read(&self, held: Vec<String>, batches: Sender<Vec<Row>>) -> Result<(), Trouble> {
+    async fn read(&self, wish: Wish, batches: Sender<Vec<Row>>) -> Result<(), Trouble> {
         let reading = async {
-            let mut rows = pin!(self.reader.pending(held).await?);
+            let mut rows = pin!(self.reader.pending(wish).await?);
             let (mut batch, mut bytes) = (Vec::new(), 0);
             while let Some(row) = rows.try_next().await? {
                 bytes += row.payload.as_ref().map_or(0, Vec::len);
@@ -92,11 +92,22 @@ impl Sweep<'_> {
 
     /// Gives the rows of which some are still pending.
     async fn mark(&self, mut batches: Receiver<Sorted>, expects_locks: bool) -> Result<HashSet<Version>, Trouble> {
-        let mut unmarked = HashSet::new();
+        let (mut unmarked, mut was_blocked) = (HashSet::new(), false);
         while let Some(Sorted { to_mark, stuck, .. }) = batches.recv().await {
             let expects_locks = expects_locks || !unmarked.is_empty();
-            if !to_mark.is_empty() && !self.marker.mark_published(&to_mark, expects_locks).await? {
-                unmarked.extend(self.marker.still_there(&to_mark).await?);
+            while !to_mark.is_empty() {
+                match self.marker.mark_published(&to_mark, expects_locks).await? {
+                    Marked::All => {}
+                    Marked::Some => unmarked.extend(self.marker.still_there(&to_mark).await?),
+                    // A migration waits for the reader, the reader for these marks, and they and every writer for the
+                    // migration. PostgreSQL cannot see that cycle.
+                    Marked::Blocked => {
+                        self.reader.hang_up();
+                        was_blocked = true;
+                        continue;
+                    }
+                }
+                break;
             }
             for row in stuck {
                 if row.is_failed {
@@ -115,7 +126,11 @@ impl Sweep<'_> {
                 ));
             }
         }
-        Ok(unmarked)
+        if was_blocked {
+            Err(Trouble::new(Kind::Passing, "the table was locked, as by a migration"))
+        } else {
+            Ok(unmarked)
+        }
     }
 }
 

@@ -39,9 +39,15 @@ pub(super) struct Session {
     connection: AbortHandle,
 }
 
+impl Session {
+    pub(super) fn close(&self) {
+        self.connection.abort();
+    }
+}
+
 impl Drop for Session {
     fn drop(&mut self) {
-        self.connection.abort();
+        self.close();
     }
 }
 

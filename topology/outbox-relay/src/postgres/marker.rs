@@ -22,7 +22,21 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const NAME: &str = "SELECT to_hex(hashtextextended(concat_ws('/', system_identifier, current_database(), $1::text), 0)) \
                     FROM pg_control_system()";
 
-const VERSIONS: &str = "unnest($1::text[]::tid[], $2::text[]) AS done (place, id)";
+const VERSIONS: &str = "unnest($1::oid[], $2::text[]::tid[], $3::text[]) AS done (part, place, id)";
+
+/// The parameters of `VERSIONS`.
+fn columns(rows: &[Version]) -> (Vec<u32>, Vec<&str>, Vec<&str>) {
+    rows.iter().map(|it| (it.part, &*it.place, &*it.id)).collect()
+}
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Marked {
+    All,
+    /// Another transaction has locked or changed the others.
+    Some,
+    /// The whole table is locked, or somebody waits to lock it.
+    Blocked,
+}
 
 pub(crate) struct Marker {
     session: Session,
@@ -42,10 +56,11 @@ impl Marker {
         let table = Table::inspect(client, layout).await?;
         let name = client.query_one(NAME, &[&table.name]).await?.try_get(0)?;
 
-        let (target, is_meant) = (&table.name, format!("o.ctid = done.place AND {} = done.id", table.id_text()));
+        let (target, is_meant) =
+            (&table.name, format!("o.ctid = done.place AND o.tableoid = done.part AND {} = done.id", table.id_text()));
         let found = format!("FROM {VERSIONS} JOIN {target} o ON {is_meant}");
         let unlocked = format!("(SELECT done.* {found} FOR UPDATE OF o SKIP LOCKED) done");
-        let find = client.prepare(&format!("SELECT done.place::text, done.id {found}")).await?;
+        let find = client.prepare(&format!("SELECT done.part, done.place::text, done.id {found}")).await?;
         let update =
             |changes: String, rows: &str| format!("UPDATE {target} o SET {changes} FROM {rows} WHERE {is_meant}");
         let mark = |rows: &str| match table.status.as_ref().filter(|_| !layout.deletes) {
@@ -55,18 +70,17 @@ impl Marker {
         let (mark, mark_unlocked) = (client.prepare(&mark(VERSIONS)).await?, client.prepare(&mark(&unlocked)).await?);
         // The cast cuts a status to the column's length.
         let fail = table.status.as_ref().map(|status| {
-            let reason = table.reason.as_ref().map(|it| format!(", {} = $4::text::{}", it.sql, it.sql_type));
-            update(format!("{} = $3::text::{}{}", status.sql, status.sql_type, reason.unwrap_or_default()), &unlocked)
+            let reason = table.reason.as_ref().map(|it| format!(", {} = $5::text::{}", it.sql, it.sql_type));
+            update(format!("{} = $4::text::{}{}", status.sql, status.sql_type, reason.unwrap_or_default()), &unlocked)
         });
+        let types = [Type::OID_ARRAY, Type::TEXT_ARRAY, Type::TEXT_ARRAY, Type::TEXT, Type::TEXT];
         let fail = match fail {
-            Some(fail) => {
-                Some(client.prepare_typed(&fail, &[Type::TEXT_ARRAY, Type::TEXT_ARRAY, Type::TEXT, Type::TEXT]).await?)
-            }
+            Some(fail) => Some(client.prepare_typed(&fail, &types).await?),
             None => None,
         };
         // A missing right must show before anything is published.
-        let nothing: &[&str] = &[];
-        client.execute(&mark_unlocked, &[&nothing, &nothing]).await?;
+        let (parts, places, ids) = columns(&[]);
+        client.execute(&mark_unlocked, &[&parts, &places, &ids]).await?;
         client.batch_execute("SET lock_timeout = '200ms'").await?;
         Ok(Self { session, table, name, mark, mark_unlocked, find, fail })
     }
@@ -91,44 +105,44 @@ impl Marker {
         }
     }
 
-    /// False if some were left as they are, because another transaction has locked or changed them.
-    pub(crate) async fn mark_published(&self, rows: &[Version], expects_locks: bool) -> Result<bool, Trouble> {
-        let (places, ids): (Vec<_>, Vec<_>) = rows.iter().map(|it| (&*it.place, &*it.id)).unzip();
-        let mut statement = if expects_locks { &self.mark_unlocked } else { &self.mark };
-        loop {
-            match self.session.client.execute(statement, &[&places, &ids]).await {
-                Ok(marked) => return Ok(marked >= rows.len() as u64),
-                Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => statement = &self.mark_unlocked,
+    /// Skipping locked rows costs a second visit to each, so that comes first only if it `expects_locks`.
+    pub(crate) async fn mark_published(&self, rows: &[Version], expects_locks: bool) -> Result<Marked, Trouble> {
+        let (parts, places, ids) = columns(rows);
+        for statement in [&self.mark, &self.mark_unlocked].into_iter().skip(expects_locks.into()) {
+            match self.session.client.execute(statement, &[&parts, &places, &ids]).await {
+                Ok(marked) => return Ok(if marked == rows.len() as u64 { Marked::All } else { Marked::Some }),
+                Err(error) if is_locked(&error) => {}
                 Err(error) if is_a_refusal(&error) => {
-                    let Trouble { sentence, .. } = error.into();
-                    return Err(Trouble::new(Kind::Fatal, format!("published rows cannot be marked. {sentence}")));
+                    let says = error.as_db_error().map_or("", |it| it.message());
+                    let advice = "Check the table's constraints and triggers, and OUTBOX_STATUS_PUBLISHED.";
+                    let sentence = format!("published rows cannot be marked. PostgreSQL says: {says}. {advice}");
+                    return Err(Trouble::new(Kind::Fatal, sentence));
                 }
                 Err(error) => return Err(error.into()),
             }
         }
+        Ok(Marked::Blocked)
     }
 
     /// Those that nothing has changed since they were read.
     pub(crate) async fn still_there(&self, rows: &[Version]) -> Result<Vec<Version>, Trouble> {
-        let (places, ids): (Vec<_>, Vec<_>) = rows.iter().map(|it| (&*it.place, &*it.id)).unzip();
-        let found = self.session.client.query(&self.find, &[&places, &ids]).await?;
-        found.iter().map(|row| Ok(Version { place: row.try_get(0)?, id: row.try_get(1)? })).collect()
+        let (parts, places, ids) = columns(rows);
+        let found = self.session.client.query(&self.find, &[&parts, &places, &ids]).await?;
+        found
+            .iter()
+            .map(|row| Ok(Version { part: row.try_get(0)?, place: row.try_get(1)?, id: row.try_get(2)? }))
+            .collect()
     }
 
     /// With no column for the reason, the status carries it. A table that takes neither status keeps the row pending,
     /// where it is judged again.
     pub(crate) async fn mark_failed(&self, row: &Version, reason: &str) -> Result<(), Trouble> {
         let Some(fail) = &self.fail else { return Ok(()) };
-        let failed = &self.table.layout.failed;
+        let ((parts, places, ids), failed) = (columns(std::slice::from_ref(row)), &self.table.layout.failed);
         let with_reason = self.table.reason.is_none().then(|| format!("{failed}: {reason}"));
         for status in with_reason.iter().chain([failed]) {
-            match self
-                .session
-                .client
-                .execute(fail, &[&[&row.place].as_slice(), &[&row.id].as_slice(), status, &reason])
-                .await
-            {
-                Err(error) if is_a_refusal(&error) || error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
+            match self.session.client.execute(fail, &[&parts, &places, &ids, status, &reason]).await {
+                Err(error) if is_a_refusal(&error) => {}
                 marked => return Ok(marked.map(drop)?),
             }
         }
@@ -136,7 +150,12 @@ impl Marker {
     }
 }
 
-/// By a type, a constraint or a trigger of the table.
+fn is_locked(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
+}
+
+/// By a type, a constraint or a trigger of the table: any class of error but those of the server's own state.
 fn is_a_refusal(error: &tokio_postgres::Error) -> bool {
-    error.code().is_some_and(|state| matches!(state.code().get(..2), Some("22" | "23" | "P0")))
+    const PASSING: [&str; 8] = ["08", "25", "40", "53", "55", "57", "58", "XX"];
+    error.code().is_some_and(|state| !PASSING.iter().any(|class| state.code().starts_with(class)))
 }

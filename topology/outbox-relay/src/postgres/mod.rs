@@ -9,6 +9,6 @@ mod table;
 
 pub(crate) use cleaner::clean_for_ever;
 pub(crate) use database::Database;
-pub(crate) use marker::Marker;
+pub(crate) use marker::{Marked, Marker};
 pub(crate) use reader::{LARGEST_PAYLOAD, Reader};
 pub(crate) use schema::schema;

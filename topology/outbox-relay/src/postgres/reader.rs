@@ -10,7 +10,7 @@ use tokio_postgres::types::{FromSql, Type};
 
 use super::database::{Database, Session};
 use super::table::Table;
-use crate::sorter::{MOST_REMEMBERED, Row, Version};
+use crate::sorter::{MOST_REMEMBERED, Row, Version, Wish};
 use crate::trouble::Trouble;
 
 /// A payload is read no further than one character beyond this many bytes.
@@ -50,13 +50,13 @@ impl Reader {
         let aggregate_type = table.aggregate_type.as_ref().map_or("NULL".into(), |it| format!("o.{}", it.sql));
         let cast = if payload.sql_type == "bytea" { "" } else { "::text" };
         let pending = format!(
-            "SELECT o.ctid::text, {id_text}, {aggregate}, o.{}::text, {aggregate_type}::text, substr(o.{}{cast}, 1, {}) \
+            "SELECT o.ctid::text, {id_text}, {aggregate}, o.{}::text, {aggregate_type}::text, substr(o.{}{cast}, 1, {}), o.tableoid \
              FROM {name} o WHERE {} AND ({aggregate} = ANY($1)) IS NOT TRUE ORDER BY {}",
             event_type.sql,
             payload.sql,
             LARGEST_PAYLOAD + 1,
             table.has_status(&table.layout.pending).as_deref().unwrap_or("true"),
-            table.order_by(),
+            table.order_by(&format!("{id_text} = ANY($2)")),
         );
         let failed =
             format!("SELECT {id_text}, {aggregate} FROM {name} o WHERE {is_failed} LIMIT {}", MOST_REMEMBERED + 1);
@@ -66,21 +66,22 @@ impl Reader {
         );
         let client = &session.client;
         client.batch_execute(&format!("LISTEN {}", escape_identifier(table.layout.channel()))).await?;
+        let pending = client.prepare_typed(&pending, &[Type::TEXT_ARRAY, Type::TEXT_ARRAY]);
         let (pending, failed, still_failed) =
-            tokio::try_join!(client.prepare(&pending), client.prepare(&failed), client.prepare(&still_failed))?;
+            tokio::try_join!(pending, client.prepare(&failed), client.prepare(&still_failed))?;
         Ok(Self { session, pending, failed, still_failed })
     }
 
     /// Every row that is pending in one snapshot, in order. The server waits while they are not taken.
     pub(crate) async fn pending(
         &self,
-        but_of: Vec<String>,
+        Wish { but_of, first }: Wish,
     ) -> Result<impl Stream<Item = Result<Row, tokio_postgres::Error>>, Trouble> {
-        let rows = self.session.client.query_raw(&self.pending, [but_of]).await?;
+        let rows = self.session.client.query_raw(&self.pending, [but_of, first]).await?;
         Ok(rows.map(|row| {
             let row = row?;
             Ok(Row {
-                version: Version { place: row.try_get(0)?, id: row.try_get(1)? },
+                version: Version { part: row.try_get(6)?, place: row.try_get(0)?, id: row.try_get(1)? },
                 aggregate: row.try_get(2)?,
                 event_type: row.try_get(3)?,
                 aggregate_type: row.try_get(4)?,
@@ -98,6 +99,11 @@ impl Reader {
     pub(crate) async fn still_failed(&self, ids: &[&str]) -> Result<HashSet<String>, Trouble> {
         let rows = self.session.client.query(&self.still_failed, &[&ids]).await?;
         rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
+    }
+
+    /// Ends the statement that it is in, and frees that statement's lock on the table.
+    pub(crate) fn hang_up(&self) {
+        self.session.close();
     }
 
     /// Returns at once if the trigger has fired since it last returned.

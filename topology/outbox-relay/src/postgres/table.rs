@@ -8,7 +8,7 @@ use crate::trouble::{Kind, Trouble};
 
 /// Names match in any letter case, and an exact one goes first.
 const FIND: &str = "
-    SELECT c.oid, format('%I.%I', n.nspname, c.relname)
+    SELECT c.oid, format('%I.%I', n.nspname, c.relname), row_security_active(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p') AND lower(c.relname::text) = lower($2)
       AND coalesce(lower(n.nspname::text) = lower($1), pg_table_is_visible(c.oid))
@@ -57,6 +57,10 @@ impl Table {
             return Err(Trouble::new(Kind::Setup, format!("there is no table {}. {advice}", layout.table)));
         };
         let (oid, name): (u32, String) = (found.try_get(0)?, found.try_get(1)?);
+        if found.try_get(2)? {
+            let advice = "Give this user BYPASSRLS, or connect as the table's owner.";
+            return Err(Trouble::new(Kind::Setup, format!("row-level security may hide rows of {name}. {advice}")));
+        }
         let mut columns = Vec::new();
         for row in client.query(COLUMNS, &[&oid, &name]).await? {
             let (name, sql_type, default): (String, _, _) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
@@ -90,33 +94,42 @@ impl Table {
         {
             return Err(format!("new rows of {name} have the status {default}. Set OUTBOX_STATUS_PENDING to that."));
         }
+        let payload = required("PAYLOAD", &layout.payload)?;
+        if ["oid", "lo"].contains(&&*payload.sql_type) {
+            return Err(format!(
+                "{} of {name} only refers to a large object. Make it json, jsonb or text.",
+                payload.name
+            ));
+        }
         Ok(Self {
             aggregate_id: required("AGGREGATE_ID", &layout.aggregate_id)?,
             event_type: required("EVENT_TYPE", &layout.event_type)?,
-            payload: required("PAYLOAD", &layout.payload)?,
             aggregate_type: optional("AGGREGATE_TYPE", &layout.aggregate_type)?,
             reason: optional("REASON", &layout.reason)?.or_else(|| find(REASON)),
             order: optional("ORDER", &layout.order)?.or(numbered).or(created_at.clone()),
             layout: layout.clone(),
             id,
+            payload,
             created_at,
             status,
             name,
         })
     }
 
-    /// Rows that the column does not tell apart go by their statements and then by their places.
-    pub(super) fn order_by(&self) -> String {
+    /// Of rows that the column does not tell apart, those for which `goes_first` holds lead, and the rest go by their
+    /// statements and then by their places.
+    pub(super) fn order_by(&self, goes_first: &str) -> String {
         const BY_TRANSACTION: &str = "age(o.xmin) DESC";
         const WITHIN_IT: &str = "o.cmin::text::bigint, o.ctid";
-        let is_coarse =
-            |column: &Column| ["(0)", "(1)", "(2)", "(3)", "date"].iter().any(|it| column.sql_type.contains(it));
+        let is_coarse = |column: &Column| ["(0)", "(1)", "(2)", "date"].iter().any(|it| column.sql_type.contains(it));
         match &self.order {
             Some(column) if column.is_numbered => format!("o.{}", column.sql),
-            Some(column) if is_coarse(column) => format!("o.{}, {BY_TRANSACTION}, {WITHIN_IT}", column.sql),
+            Some(column) if is_coarse(column) => {
+                format!("o.{}, {goes_first} DESC, {BY_TRANSACTION}, {WITHIN_IT}", column.sql)
+            }
             // Not by transaction here, because each savepoint counts as one.
-            Some(column) => format!("o.{}, {WITHIN_IT}", column.sql),
-            None => format!("{BY_TRANSACTION}, {WITHIN_IT}"),
+            Some(column) => format!("o.{}, {goes_first} DESC, {WITHIN_IT}", column.sql),
+            None => format!("{goes_first} DESC, {BY_TRANSACTION}, {WITHIN_IT}"),
         }
     }
 
