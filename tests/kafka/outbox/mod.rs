@@ -102,6 +102,8 @@ impl Relay {
     /// Waits until it has swept all that is committed by now.
     #[track_caller]
     fn catch_up(&mut self) {
+        // A new leader counts its lag from when it began to lead.
+        self.await_state("leading");
         let asked = std::time::Instant::now();
         wait_for("a sweep", || {
             let (waited, status) = (asked.elapsed().as_secs_f64(), self.status());

@@ -36,7 +36,8 @@ struct Facts {
     standing: Standing,
     has_been_ready: bool,
     stuck_rows: usize,
-    /// Every row that had committed by then is published or held. `None` while another relay leads.
+    /// Every row that had committed by then is published or held. Until its first sweep has ended, it is when this relay
+    /// began. `None` while another leads.
     swept_to: Option<Instant>,
 }
 
