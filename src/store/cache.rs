@@ -35,7 +35,7 @@ struct Entry {
 }
 
 fn weight(key: &Key, value: &Value) -> usize {
-    const TABLE_AND_ALLOCATOR: usize = 88;
+    const TABLE_AND_ALLOCATOR: usize = 104;
     TABLE_AND_ALLOCATOR + key.len() + value.len()
 }
 

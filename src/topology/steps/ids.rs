@@ -14,7 +14,8 @@ impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
     ///
     /// The record travels as it is, through a topic of the application's, and keeps its key, its place in dead letters and
     /// its partition in the output. A key's records lose their order. Only filters and maps may come before this step,
-    /// and they run again where the record arrives.
+    /// and they run again where the record arrives. One that `dedup_by` let through before the stream had a route stays
+    /// where its answers are.
     pub fn route_by<Id: Into<String>>(self, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Stream<'t, V, Rekeyed> {
         self.route(Routes::All, id).retyped()
     }

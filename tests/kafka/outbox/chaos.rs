@@ -50,16 +50,20 @@ fn write(url: &str, writer: u64, committed: &AtomicUsize, allowed: &AtomicUsize)
 }
 
 /// Lets the writers end, even if the test fails.
-struct Allowance<'a>(&'a AtomicUsize);
+struct Allowance<'a> {
+    allowed: &'a AtomicUsize,
+    committed: &'a AtomicUsize,
+}
 
 impl Drop for Allowance<'_> {
     fn drop(&mut self) {
-        self.0.store(usize::MAX, Relaxed);
+        self.committed.fetch_add(if std::thread::panicking() { ORDERS } else { 0 }, Relaxed);
+        self.allowed.store(usize::MAX, Relaxed);
     }
 }
 
 #[test]
-fn every_committed_order_has_exactly_one_decision_through_kills_of_relays_instances_and_postgresql() {
+fn every_committed_order_has_exactly_one_decision_under_chaos_of_relays_instances_and_postgresql() {
     let (kills, seed) = (setting("UMAVEZ_CHAOS_FAULTS", 15) as usize, setting("UMAVEZ_CHAOS_SEED", 1));
     let (postgres, mut fleet, mut random) =
         (Postgres::start(""), Fleet::new(Job::Antifraude, 2), fastrand::Rng::with_seed(seed));
@@ -80,13 +84,14 @@ fn every_committed_order_has_exactly_one_decision_through_kills_of_relays_instan
         let writers = Vec::from_iter(
             (0..WRITERS).map(|writer| scope.spawn(move || write(url, seed * WRITERS + writer, committed, allowed))),
         );
-        let (allowance, mut victims) = (Allowance(allowed), Vec::from_iter((0..kills).map(|kill| kill % 5)));
+        let (allowance, mut victims) =
+            (Allowance { allowed, committed }, Vec::from_iter((0..kills).map(|kill| kill % 5)));
         random.shuffle(&mut victims);
         // Each kill comes somewhere in its own share of the orders, while they are being written and published.
         for (kill, victim) in victims.into_iter().enumerate() {
             let share = ORDERS / (kills + 1);
             wait_for("a leader", || relays.iter_mut().any(|relay| relay.status()["state"] == "leading"));
-            allowance.0.store((kill + 1) * share, Relaxed);
+            allowed.store((kill + 1) * share, Relaxed);
             let moment = kill * share + random.usize(share / 4..share * 3 / 4);
             wait_for("more orders", || committed.load(Relaxed) >= moment);
             match victim {

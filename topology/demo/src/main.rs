@@ -99,13 +99,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             show::run(&Cluster::connect(&brokers)?, outbox.as_deref(), &|| interrupt.is_finished())
         }
         Command::TimeRelay { brokers, work } => {
-            let timing = RUNTIME.spawn_blocking(move || time_relay::run(&Cluster::connect(&brokers)?, &work));
-            RUNTIME.block_on(async {
-                tokio::select! {
-                    timed = timing => timed?,
-                    _ = interrupt => anyhow::bail!("interrupted"),
-                }
-            })
+            time_relay::run(&Cluster::connect(&brokers)?, &work, &|| interrupt.is_finished())
         }
         Command::Provider { listen, behaviour } => {
             let provider = Provider::start(listen, behaviour)?;

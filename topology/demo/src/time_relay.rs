@@ -25,15 +25,18 @@ pub(crate) struct Work {
     backlog: u64,
 }
 
-pub(crate) fn run(cluster: &Cluster, work: &Work) -> anyhow::Result<()> {
+pub(crate) fn run(cluster: &Cluster, work: &Work, is_interrupted: &dyn Fn() -> bool) -> anyhow::Result<()> {
+    let go_on = || (!is_interrupted()).then_some(()).context("interrupted");
     let (topic, dir) = (format!("umavez-relay-{}", jiff::Timestamp::now().as_millisecond()), tempfile::tempdir()?);
     let database = Database::connect(&work.outbox)?;
     let log = dir.path().join("log");
     let mut relay = Service::relay(&std::env::current_exe()?, &work.outbox, &cluster.brokers, &topic, &log);
     database.create_outbox(relay.set("OUTBOX_TABLE", TABLE))?;
     let measured = cluster.create_topic(&topic, PARTITIONS, &[]).and_then(|()| {
-        time_a_backlog(&database, &mut relay, work)?;
-        [20, 1000].into_iter().try_for_each(|rate| time_single_rows(cluster, &topic, &database, rate))?;
+        time_a_backlog(&database, &mut relay, work, &go_on)?;
+        [20, 1000]
+            .into_iter()
+            .try_for_each(|rate| go_on().and_then(|()| time_single_rows(cluster, &topic, &database, rate)))?;
         relay.stop()
     });
     drop(relay);
@@ -51,20 +54,25 @@ fn insert(database: &Database, rows: u64, status: &str) -> anyhow::Result<()> {
     database.run("CHECKPOINT").map(drop)
 }
 
-fn time_a_backlog(database: &Database, relay: &mut Service, work: &Work) -> anyhow::Result<()> {
+fn time_a_backlog(
+    database: &Database,
+    relay: &mut Service,
+    work: &Work,
+    go_on: &dyn Fn() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let rate = |began: Instant| work.backlog as f64 / began.elapsed().as_secs_f64();
     insert(database, work.published, "PUBLISHED")?;
-    insert(database, work.backlog, "PENDING")?;
+    go_on().and_then(|()| insert(database, work.backlog, "PENDING"))?;
     let began = Instant::now();
     database.run(&format!("UPDATE {TABLE} SET status = 'PUBLISHED' WHERE status = 'PENDING'"))?;
     println!("PostgreSQL marks {} rows in one statement at {:.0} a second", work.backlog, rate(began));
 
-    insert(database, work.backlog, "PENDING")?;
+    go_on().and_then(|()| insert(database, work.backlog, "PENDING"))?;
     let (pages, began) = (free_address()?, Instant::now());
     relay.set("OUTBOX_LISTEN", pages.to_string()).start()?;
     let page = || get(pages, "/metrics").map(|(_, page)| page).unwrap_or_default();
     while metric(&page(), "outbox_published_total") < work.backlog as f64 {
-        relay.require_alive()?;
+        go_on().and(relay.require_alive())?;
         std::thread::sleep(Duration::from_millis(50));
     }
     eventually(|| {

@@ -112,7 +112,7 @@ impl Marker {
             match self.session.client.execute(statement, &[&parts, &places, &ids]).await {
                 Ok(marked) => return Ok(if marked == rows.len() as u64 { Marked::All } else { Marked::Some }),
                 Err(error) if is_locked(&error) => {}
-                Err(error) if is_a_refusal(&error) => {
+                Err(error) if is_a_refusal(&error) && !is_stale(&error) => {
                     let says = error.as_db_error().map_or("", |it| it.message());
                     let advice = "Check the table's constraints and triggers, and OUTBOX_STATUS_PUBLISHED.";
                     let sentence = format!("published rows cannot be marked. PostgreSQL says: {says}. {advice}");
@@ -152,6 +152,11 @@ impl Marker {
 
 fn is_locked(error: &tokio_postgres::Error) -> bool {
     error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE)
+}
+
+/// The statement itself no longer fits the table, as after a migration. The next term finds that before it publishes.
+fn is_stale(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|it| it.code().code().starts_with("42") && it.where_().is_none())
 }
 
 /// By a type, a constraint or a trigger of the table: any class of error but those of the server's own state.

@@ -121,7 +121,11 @@ impl Table {
     pub(super) fn order_by(&self, goes_first: &str) -> String {
         const BY_TRANSACTION: &str = "age(o.xmin) DESC";
         const WITHIN_IT: &str = "o.cmin::text::bigint, o.ctid";
-        let is_coarse = |column: &Column| ["(0)", "(1)", "(2)", "date"].iter().any(|it| column.sql_type.contains(it));
+        // Equal milliseconds are mostly of one transaction if they are its start, and otherwise of two.
+        let is_coarse = |Column { sql_type, .. }: &Column| {
+            ["(0)", "(1)", "(2)", "date"].iter().any(|it| sql_type.contains(it))
+                || sql_type.contains("(3)") && !self.is_ordered_by_the_start_of_transactions()
+        };
         match &self.order {
             Some(column) if column.is_numbered => format!("o.{}", column.sql),
             Some(column) if is_coarse(column) => {
