@@ -107,7 +107,9 @@ impl Sorter {
     }
 
     pub(crate) fn wish(&self) -> Wish {
-        Wish { but_of: self.held_aggregates.iter().cloned().collect(), first: self.released.clone() }
+        // An unmarked row that a sweep left out would be forgotten, and published again.
+        let but_of = self.held_aggregates.iter().filter(|_| !self.has_unmarked()).cloned().collect();
+        Wish { but_of, first: self.released.clone() }
     }
 }
 
@@ -150,6 +152,9 @@ mod tests {
         let (mut sorter, mut row) = (Sorter::default(), row("1", Some("a")));
         sorter.note_unmarked([row.version.clone()].into());
         assert_eq!(sorter.fate(&row), Fate::OnlyMark);
+        sorter.hold("2".into(), Some("a".into()));
+        assert_eq!((sorter.wish().but_of.len(), sorter.fate(&row)), (0, Fate::OnlyMark));
+        sorter.review(&HashSet::new());
         row.version.place = "(0,2)".into();
         assert_eq!(sorter.fate(&row), Fate::Publish);
     }
