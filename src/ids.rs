@@ -69,6 +69,12 @@ pub(crate) struct TaskId {
     pub(crate) partition: Partition,
 }
 
+/// Names an unfinished record within its task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot(pub(crate) usize);
+
+pub(crate) type Place = (TopicId, Partition);
+
 /// Where a task reads records from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Source {
@@ -90,5 +96,13 @@ impl Source {
     /// The input, the dead letters, and then the later inlets.
     pub(crate) fn index(self) -> usize {
         if self == Self::Input { 0 } else { 1 + self.inlet() }
+    }
+}
+
+#[test]
+fn keys_go_where_java_puts_them() {
+    // The hashes are those of Kafka's own UtilsTest.
+    for (key, hash) in [("21", -973_932_308i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
+        assert_eq!(Partition::of_key(key.as_bytes(), 1_000_003), Partition((hash & i32::MAX) % 1_000_003));
     }
 }

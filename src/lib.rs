@@ -46,6 +46,7 @@
 // Parts of the core serve only the Kafka driver or the commands; the full build still finds what nothing uses.
 #![cfg_attr(not(all(feature = "cli", feature = "pages")), allow(dead_code, unused_imports))]
 
+mod budget;
 #[cfg(feature = "cli")]
 pub mod cli;
 pub mod codec;
@@ -66,6 +67,7 @@ mod record;
 mod restore;
 mod status;
 mod store;
+mod sync;
 mod task;
 mod telemetry;
 pub mod testing;

@@ -1,5 +1,6 @@
 //! The time, as a driver hands it to the core.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 /// No setting may be longer, so adding one to an `Instant` cannot overflow.
@@ -24,4 +25,8 @@ pub(crate) fn unix_ms(time: std::time::SystemTime) -> i64 {
 /// Zero for a time that another clock has put in the future.
 pub(crate) fn age(of: i64, unix_ms: i64) -> Duration {
     Duration::from_millis(unix_ms.saturating_sub(of).try_into().unwrap_or(0))
+}
+
+pub(crate) fn overlap(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> bool {
+    a.start() <= b.end() && b.start() <= a.end()
 }

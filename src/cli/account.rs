@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::operator::{Checkpoints, Operator};
 use super::page::{Page, Report, row};
 use crate::Error;
+use crate::guard::journal::Reading;
 use crate::guard::{Period, Usage};
 use crate::kafka::now;
-use crate::store::journal::Reading;
 
 #[derive(Serialize)]
 pub(super) struct Spending {

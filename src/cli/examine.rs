@@ -9,6 +9,7 @@ use crate::diagnosis::Finding;
 use crate::ids::{Offset, Partition};
 use crate::kafka::{BULLETIN_INTERVAL_MS, Bulletin};
 use crate::restore::{Cluster, GroupOffset};
+use crate::task::Stamp;
 
 /// An owner commits for a partition with lag well within this time, whatever its provider does.
 const PATIENCE: Duration = Duration::from_millis(3 * BULLETIN_INTERVAL_MS as u64);
@@ -36,8 +37,8 @@ pub(super) fn examine(operator: &mut Operator, members: usize, patients: &[Patie
     let places: Vec<_> = patients.iter().map(|it| (operator.stream().input, it.partition)).collect();
     let (began, first) = (Instant::now(), operator.session.remote.glimpse_offsets(&places)?);
     // No clock is compared with another: an owner that lives shows it by a new commit.
+    let mut offsets = first.clone();
     loop {
-        let offsets = operator.session.remote.glimpse_offsets(&places)?;
         let is_silent =
             |&index: &usize| patients[index].is_behind(offsets[index].as_ref()) && offsets[index] == first[index];
         let silent: Vec<_> = (0..patients.len()).filter(is_silent).collect();
@@ -55,12 +56,13 @@ pub(super) fn examine(operator: &mut Operator, members: usize, patients: &[Patie
             return Ok(of_the_silent);
         }
         operator.session.sleep((began.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(250)))?;
+        offsets = operator.session.remote.glimpse_offsets(&places)?;
     }
 }
 
 /// Only a static member has its writer's name. Of another, nothing can be told.
 fn has_yet_to_commit(owner: Option<&str>, offset: Option<&GroupOffset>, application: &str) -> bool {
-    let writer = offset.and_then(|it| Bulletin::read(&it.metadata)).map(|(writer, _)| writer);
+    let writer = offset.and_then(|it| Stamp::writer(&it.metadata));
     owner.is_none_or(|owner| writer.is_none_or(|writer| owner.starts_with(application) && owner != writer))
 }
 

@@ -14,8 +14,9 @@ use crate::guard::Doubt;
 use crate::ids::{Offset, Partition};
 use crate::kafka::now;
 use crate::orders::Erasures;
+use crate::record::Cause;
 use crate::store::{Key, Kind, Value, format, split_key};
-use crate::task::{Cause, Claim, REPUBLISHED};
+use crate::task::{Claim, REPUBLISHED};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]

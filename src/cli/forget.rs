@@ -9,6 +9,7 @@ use super::operator::Operator;
 use super::page::{Page, Report, Time, length, row};
 use super::terminal::{Consent, Exit, Outcome, Wait};
 use super::trace::{Found, Sought, Subjects};
+use crate::engine::REFRESH;
 use crate::error::{Error, require};
 use crate::ids::{Offset, Partition};
 use crate::kafka::{Right, Topic, now};
@@ -20,9 +21,6 @@ use crate::task::Claim;
 use crate::time::{DAY, millis};
 
 const MOST_SUBJECTS: usize = 50_000;
-
-/// An idle task writes once an hour, and only a write closes a segment.
-const IDLE_MS: i64 = 60 * 60 * 1000;
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]
@@ -282,7 +280,8 @@ fn retention_ms(topic: &Topic) -> Option<i64> {
 
 /// One compaction takes the value, and a later one the tombstone, which has the key.
 fn compaction_ms(topic: &Topic) -> Option<i64> {
-    let round = topic.limit("max.compaction.lag.ms").saturating_add(IDLE_MS);
+    // Only a write closes a segment, and an idle task writes this seldom.
+    let round = topic.limit("max.compaction.lag.ms").saturating_add(millis(REFRESH));
     Some(round.saturating_mul(2).saturating_add(topic.limit("delete.retention.ms"))).filter(|&ms| ms < i64::MAX)
 }
 

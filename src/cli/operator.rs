@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use super::terminal::{Outcome, Terminal, Wait};
 use super::{Gist, Start};
 use crate::error::{Error, require};
-use crate::ids::{Offset, Partition, TaskId, TopicId};
+use crate::ids::{Offset, Partition, Place, TaskId, TopicId};
 use crate::kafka::{Session, Sights, Topic, now};
 use crate::orders::{self, Action, Book, Erasures, Order};
-use crate::record::{Outgoing, Record};
-use crate::restore::{Cluster, Interrupted, Place, Point, Span, Until, read_book};
+use crate::record::Record;
+use crate::restore::{Cluster, Interrupted, Point, Span, Until, read_book};
 use crate::store::{Kind, format};
 use crate::task::{Checkpoint, Letters};
 use crate::topology::{Facts, Plan, StreamPlan};
@@ -104,8 +104,7 @@ impl Operator {
 
     /// Every partition of every output.
     pub(super) fn output_stretches(&mut self) -> Result<Vec<Stretch>, Error> {
-        let places = |&topic: &TopicId| (0..self.facts[topic].partitions).map(move |it| (topic, Partition(it)));
-        let places: Vec<_> = self.stream().outputs.iter().flat_map(places).collect();
+        let places: Vec<_> = self.stream().outputs.iter().flat_map(|&topic| self.facts.places(topic)).collect();
         let extents = self.session.stable_extents(&places)?;
         Ok(places.into_iter().zip(extents).collect())
     }
@@ -216,8 +215,7 @@ impl Operator {
     /// Gives the order's offset.
     pub(super) fn give(&self, order: &Order) -> Result<Offset, Error> {
         let (topic, value) = (self.stream().orders, format::encode(order).unwrap_or_default());
-        let (key, value, timestamp) = (Some(orders::KEY), Some(&*value), now().unix_ms);
-        let record = Outgoing { topic, partition: Some(Partition(0)), timestamp, key, value, ..Outgoing::default() };
+        let record = orders::record(topic, &value, now().unix_ms);
         require(record.size() <= self.facts[topic].max_bytes, || {
             "that is too much for one order. Do it in parts.".into()
         })?;

@@ -7,9 +7,10 @@ use super::examine::{Patient, examine};
 use super::operator::{Checkpoints, Operator, Stretch};
 use super::page::{Page, Report, length, or_dash, row};
 use super::terminal::Exit;
+use crate::guard::Outages;
 use crate::ids::{Offset, Partition};
 use crate::kafka::now;
-use crate::task::{Backlog, Outages};
+use crate::task::Backlog;
 use crate::time::millis;
 use crate::{Diagnosis, Error, LetterStatus};
 
@@ -123,8 +124,7 @@ fn count_letters(
             .for_each(|(letter, state)| backlogs[record.partition.0 as usize].count(letter, *state));
         Ok(())
     })?;
-    let (mut outages, mut all) = (Outages::default(), LetterStatus::default());
-    backlogs.iter().for_each(|backlog| outages.merge(&backlog.outages));
+    let (outages, mut all) = (Outages::pooled(backlogs.iter().map(|it| &it.outages)), LetterStatus::default());
     for (row, letters) in rows.iter_mut().zip(backlogs.iter().map(|it| it.status(&outages, now().unix_ms))) {
         (row.letters_waiting, row.letters_from_outage, row.letters_parked) =
             (letters.waiting, letters.from_outage, letters.parked);

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use rules::{CallSymptoms, Symptoms, WINDOW, is_well_above, judge};
 
-use crate::task::{Cause, Queue};
+use crate::record::Cause;
+use crate::task::Queue;
 
 /// What is wrong, if anything, why that is thought, and what to do. It holds no payload and no key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::guard::BreakerState;
+use crate::record::Cause;
 use crate::status::{CallVitals, Holdup};
-use crate::task::{Cause, Queue};
+use crate::task::Queue;
 
 /// Over which rates, shares and means are taken.
 pub(crate) const WINDOW: Duration = Duration::from_secs(10);

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use super::seats::Seat;
 use super::{Batch, CommitEnd, Effect, Engine};
 use crate::hush::Hush;
-use crate::ids::{Offset, TaskId};
-use crate::restore::Place;
+use crate::ids::{Offset, Place, TaskId};
 use crate::status::Vitals;
 use crate::store::Snapshot;
 use crate::task::{Task, TaskBatch};
@@ -19,11 +18,12 @@ use crate::time::Now;
 pub(crate) const PAUSE_BETWEEN_COMMITS: Duration = Duration::from_millis(5);
 
 /// Under a backlog nobody gains from a quick commit, and a longer batch costs less per record.
-const BATCH_UNDER_BACKLOG: Duration = Duration::from_millis(100);
-const BACKLOG: u64 = 2000;
+/// With more than so many records unread, a batch grows for so long.
+const BACKLOG: (u64, Duration) = (2000, Duration::from_millis(100));
+const DEEP_BACKLOG: (u64, Duration) = (100_000, Duration::from_millis(400));
 
 /// Idle tasks commit too, so that their offsets and checkpoints outlive retention.
-const REFRESH: Duration = Duration::from_secs(60 * 60);
+pub(crate) const REFRESH: Duration = Duration::from_secs(60 * 60);
 
 /// What a restart must read from the changelogs is bounded by these two.
 const SAVE_INTERVAL: Duration = Duration::from_secs(30);
@@ -46,6 +46,7 @@ struct InFlight {
 pub(super) struct Cycle {
     in_flight: Option<InFlight>,
     sealed_at: Instant,
+    pub(super) last_activation: Instant,
     next_commit: Instant,
     next_refresh: Instant,
     is_saving: bool,
@@ -64,6 +65,7 @@ impl Cycle {
         Self {
             in_flight: None,
             sealed_at: now,
+            last_activation: now,
             next_commit: now,
             next_refresh: now + REFRESH,
             is_saving: false,
@@ -127,15 +129,33 @@ impl Engine {
         !self.standing.is_sure(now) && self.dispatchers.iter().any(|guard| guard.wants_to_call(now))
     }
 
+    /// Commits carry the instance's bulletin. This has some go out where no work would: for each new partition, for
+    /// each with lag, and for any one if `has_news`.
+    pub(crate) fn announce(&mut self, mut has_news: bool, quiet_since: i64) {
+        for seat in self.seats.0.values_mut().filter(|seat| !seat.is_leaving) {
+            let has_lag = seat.lag() > 0;
+            let Some(task) = seat.task_mut() else { continue };
+            if std::mem::take(&mut has_news) || task.last_sealed().is_none_or(|it| has_lag && it <= quiet_since) {
+                task.touch();
+            }
+        }
+    }
+
     /// When the filling batch is due, if it is worth a transaction.
     fn seal_time(&self, now: Instant) -> Option<Instant> {
         let is_urgent = |seat: &Seat| seat.is_leaving || seat.task().is_some_and(Task::must_commit_first);
         let letters: u64 = self.seats.tasks().map(Task::unread_letters).sum();
-        let can_grow = self.seats.0.values().map(Seat::unread).sum::<u64>() + letters > BACKLOG
+        let unread = self.seats.0.values().map(Seat::unread).sum::<u64>() + letters;
+        let can_grow = unread > BACKLOG.0
             && self.room() > 0
             && !self.must_check_standing(now)
             && !self.seats.0.values().any(is_urgent);
-        let grown = if can_grow { self.cycle.sealed_at + BATCH_UNDER_BACKLOG } else { self.cycle.sealed_at };
+        // A query's answer waits for the batch.
+        let (_, longest) =
+            if unread > DEEP_BACKLOG.0 && self.held.for_filling.is_empty() { DEEP_BACKLOG } else { BACKLOG };
+        // A task that has just come has had its silence.
+        let growth = longest.min(self.cycle.sealed_at.saturating_duration_since(self.cycle.last_activation));
+        let grown = if can_grow { self.cycle.sealed_at + growth } else { self.cycle.sealed_at };
         (self.must_check_standing(now) || self.seats.tasks().any(Task::has_changed))
             .then(|| self.cycle.next_commit.max(grown))
     }

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use super::journal::JournalWrite;
 use crate::guard::{Action, Attempt, Responses, Ticket};
-use crate::ids::{Offset, Source, TaskId};
+use crate::ids::{Offset, Place, Source, TaskId};
 use crate::orders::Order;
-use crate::restore::Place;
 use crate::store::Snapshot;
 use crate::task::{Backlog, Census, Restored, TaskBatch};
 

@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use serde_bytes::ByteBuf;
 
+use crate::guard::journal::Entry;
 use crate::guard::{Response, Subject, Usage};
 use crate::ids::{ExternalId, Offset, TaskId};
 use crate::store::format;
-use crate::store::journal::Entry;
 
 /// Each partition written is a request to the broker, so entries this close together share one.
 const INTERVAL: Duration = Duration::from_millis(8);
+
+/// While the answers are few beside the calls in flight, which a kill loses anyway.
+const QUIET_INTERVAL: Duration = Duration::from_millis(32);
 
 /// While a call waits for nothing but its intent.
 const URGENT_INTERVAL: Duration = Duration::from_millis(3);
@@ -180,7 +183,11 @@ impl Journal {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        let interval = if self.is_awaited && self.unsent_intents > 0 { URGENT_INTERVAL } else { INTERVAL };
+        let interval = match self.unsent_intents {
+            0 if self.unsent_answers * 8 < self.most_unacknowledged => QUIET_INTERVAL,
+            1.. if self.is_awaited => URGENT_INTERVAL,
+            _ => INTERVAL,
+        };
         self.last_send.filter(|_| !self.unsent.is_empty()).map(|last| last + interval)
     }
 
@@ -210,4 +217,17 @@ fn large_answers_are_split_over_records_that_fit() {
     (0..5).for_each(|_| journal.pen(task, true).keep(b"k", &[0; 200_000]));
     let answers: Vec<_> = journal.poll_writes(Instant::now()).iter().map(|write| write.bytes.len() / 200_000).collect();
     assert_eq!(answers, [2, 2, 1]);
+}
+
+#[test]
+fn answers_wait_longer_for_company_only_while_they_are_under_an_eighth_of_the_slots() {
+    let (mut journal, task) = (Journal::new(1, 64), TaskId { stream: 0, partition: crate::Partition(0) });
+    let began = Instant::now();
+    journal.pen(task, true);
+    assert_eq!(journal.poll_writes(began).len(), 1);
+    let mut wait_after = |answers| {
+        (0..answers).for_each(|_| _ = journal.pen(task, true));
+        journal.poll_timeout().map(|due| due - began)
+    };
+    assert_eq!([wait_after(7), wait_after(1)], [Some(QUIET_INTERVAL), Some(INTERVAL)]);
 }

@@ -3,8 +3,8 @@
 //! A driver loops: `handle` what happened, `read` what has been fetched, `advance`, carry out
 //! `poll_effect`, and sleep until `poll_timeout`. The Kafka driver and the test driver do only that.
 
-mod budget;
 mod calls;
+mod census;
 mod commit;
 mod effect;
 pub(crate) mod journal;
@@ -21,8 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(crate) use budget::Budget;
-pub(crate) use commit::PAUSE_BETWEEN_COMMITS;
+pub(crate) use commit::{PAUSE_BETWEEN_COMMITS, REFRESH};
 pub(crate) use effect::{Batch, CommitEnd, Effect, Event};
 pub(crate) use queries::Query;
 pub(crate) use standing::LEASE;
@@ -34,6 +33,7 @@ use ownership::Ownership;
 use seats::Seats;
 use standing::Standing;
 
+use crate::budget::Budget;
 use crate::error::Error;
 use crate::guard::Dispatcher;
 use crate::ids::{ExternalId, Offset, Source, TaskId};

@@ -187,7 +187,7 @@ impl Engine {
     }
 
     pub(super) fn activate(&mut self, restored: Vec<Restored>, now: Now) -> Result<(), Error> {
-        self.ownership.restore = None;
+        (self.ownership.restore, self.cycle.last_activation) = (None, now.instant);
         let mut fetches = Vec::new();
         for mut restored in restored {
             let id = restored.task;

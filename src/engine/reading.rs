@@ -58,11 +58,15 @@ impl Engine {
         let task = self.seats.0.get(&id).filter(|seat| !seat.is_leaving)?.task()?;
         let (unfinished_bytes, is_fresh) =
             (self.budget.unfinished(source, self.seats.0.len()), source != Source::DeadLetters);
-        let is_open = task.has_room(source, unfinished_bytes) && (is_fresh || self.wants_letters(id, now));
+        let awaited_answers = if is_fresh { self.most_awaited(id) } else { usize::MAX };
+        // Before `room`, which visits every task.
+        let is_open = task.awaited_answers() < awaited_answers
+            && task.has_room(source, unfinished_bytes)
+            && (is_fresh || self.wants_letters(id, now));
         let allowance = is_open.then(|| Allowance {
             unfinished_bytes,
             filling_bytes: task.filling_bytes() + self.room(),
-            awaited_answers: if is_fresh { self.most_awaited(id) } else { usize::MAX },
+            awaited_answers,
         });
         allowance.filter(|it| it.admits(task, source))
     }

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
+use super::Engine;
 use super::seats::Seat;
-use super::{Effect, Engine};
-use crate::guard::{Period, Usage};
+use crate::guard::{Outages, Period, Usage};
 use crate::ids::{Source, TaskId};
 use crate::status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus, Vitals};
-use crate::task::{Backlog, Census, Outages, Task};
+use crate::task::Task;
 use crate::telemetry::Tally;
 use crate::time::{Now, age};
 
 impl Engine {
     pub(crate) fn status(&self, now: Now) -> Status {
-        let mut outages = Outages::default();
         let signs = self.seats.tasks().map(|task| &task.backlog().outages);
-        signs.chain(self.dispatchers.iter().map(|it| it.outages())).for_each(|it| outages.merge(it));
+        let outages = Outages::pooled(signs.chain(self.dispatchers.iter().map(|it| it.outages())));
         let tasks: Vec<_> = self.seats.0.iter().map(|(&id, seat)| self.task_status(id, seat, &outages, now)).collect();
         let externals = self.plan.externals.iter().zip(&self.dispatchers).map(|(service, dispatcher)| {
             let accounts = || self.seats.tasks().map(Task::account);
@@ -96,37 +95,6 @@ impl Engine {
             is_full: self.seats.tasks().any(|task| !task.has_room(Source::Input, share)),
             memory: measures.map(|measure| self.seats.sum(measure)),
             ..self.cycle.vitals.clone()
-        }
-    }
-
-    /// No batch may be in flight.
-    pub(super) fn begin_census(&mut self, unix_ms: i64) {
-        if self.is_counting {
-            return;
-        }
-        let mut census = Census::default();
-        self.seats.tasks_mut().for_each(|(_, task)| task.join_census(&mut census, unix_ms));
-        self.is_counting = !census.places().is_empty();
-        self.effects.extend(self.is_counting.then_some(Effect::CountLetters(census)));
-    }
-
-    pub(super) fn handle_counted(&mut self, counted: Vec<(TaskId, Backlog)>, unix_ms: i64) {
-        self.is_counting = false;
-        for (id, found) in counted {
-            self.seats.task_mut(id).into_iter().for_each(|task| task.handle_counted(found.clone()));
-        }
-        self.seats.tasks_mut().for_each(|(_, task)| task.count_again_soon(unix_ms));
-    }
-
-    /// Commits carry the instance's bulletin. This has some go out where no work would: for each new partition, for
-    /// each with lag, and for any one if `has_news`.
-    pub(crate) fn announce(&mut self, mut has_news: bool, quiet_since: i64) {
-        for seat in self.seats.0.values_mut().filter(|seat| !seat.is_leaving) {
-            let has_lag = seat.lag() > 0;
-            let Some(task) = seat.task_mut() else { continue };
-            if std::mem::take(&mut has_news) || task.last_sealed().is_none_or(|it| has_lag && it <= quiet_since) {
-                task.touch();
-            }
         }
     }
 }

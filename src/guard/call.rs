@@ -13,9 +13,9 @@ use smallvec::SmallVec;
 
 use super::doubt::Doubt;
 use crate::ids::{ExternalId, TaskId};
+use crate::record::Cause;
 use crate::store::format::{self, FormatError};
 use crate::store::{Key, Value};
-use crate::task::Cause;
 use crate::trace::Trace;
 
 /// What a call knows about itself.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::clients::Clients;
 use super::patience::{Cancel, Patience};
-use super::restorer::Remote;
+use super::remote::Remote;
 use super::{Inbox, Worker};
 use crate::engine::Event;
 use crate::error::Error;

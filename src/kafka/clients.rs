@@ -1,5 +1,6 @@
 //! The settings of each Kafka client. Several of librdkafka's defaults lose data or time.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,12 +11,13 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::metadata::Metadata;
 
-use super::lock;
-use super::logger::Logger;
-use super::patience::REQUEST_TIMEOUT;
+use super::logger::{Logger, serve};
+use super::patience::{Patience, REQUEST_TIMEOUT};
 use super::tokens::{Tokens, sign_in};
 use crate::config::{Config, GroupProtocol};
 use crate::error::{Error, require};
+use crate::restore::Interrupted;
+use crate::sync::lock;
 use crate::topology::Plan;
 
 /// Bounds how long a dead owner's open transaction holds up readers.
@@ -23,6 +25,8 @@ pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The least that librdkafka waits before it sends a request again: its default, less jitter.
 pub(super) const SHORTEST_RETRY: Duration = Duration::from_millis(80);
+
+const FETCH_BYTES: usize = 4 << 20;
 
 /// A guarantee depends on each of these, or on its alias.
 const RESERVED: [&str; 32] = [
@@ -67,6 +71,8 @@ pub(super) struct Clients {
     /// The configured addresses and the brokers last heard of. A recovery makes new clients, which must connect
     /// even if it is the configured broker that died.
     bootstrap: Arc<Mutex<String>>,
+    /// Of all the inputs, as last seen.
+    partitions: Arc<AtomicUsize>,
     /// Both the transactional id and the static member id.
     pub(super) identity: String,
 }
@@ -111,7 +117,12 @@ impl Clients {
             config.kafka.set("sasl.mechanism", "OAUTHBEARER");
         }
         let bootstrap = Arc::new(Mutex::new(config.brokers.clone()));
-        Ok(Self { identity: format!("{}-{instance_id}", config.application_id), config, tokens, bootstrap })
+        let identity = format!("{}-{instance_id}", config.application_id);
+        Ok(Self { identity, config, tokens, bootstrap, partitions: Arc::default() })
+    }
+
+    pub(super) fn note_partitions(&self, partitions: usize) {
+        self.partitions.store(partitions, Relaxed);
     }
 
     pub(super) fn note_brokers(&self, metadata: &Metadata) {
@@ -189,6 +200,8 @@ impl Clients {
 
     /// Reads partitions that it is given by hand, and never joins the group.
     pub(super) fn reader(&self) -> ClientConfig {
+        // Each partition's queue holds a fetch, which takes ten times as much once librdkafka has unpacked it.
+        let each = (FETCH_BYTES / self.partitions.load(Relaxed).max(1)).clamp(32 << 10, 256 << 10).to_string();
         let tuning = [
             // A long poll on an idle partition holds up all others on its broker.
             ("fetch.wait.max.ms", "20"),
@@ -197,8 +210,8 @@ impl Clients {
             // These three are for each partition. The first counts only values, so the second bounds keys and headers.
             ("queued.max.messages.kbytes", "1024"),
             ("queued.min.messages", "256"),
-            ("max.partition.fetch.bytes", "262144"),
-            ("fetch.max.bytes", "8388608"),
+            ("max.partition.fetch.bytes", &each),
+            ("fetch.max.bytes", &FETCH_BYTES.to_string()),
         ];
         let own = [
             ("group.id", self.config.application_id.as_str()),
@@ -292,4 +305,24 @@ pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, topics: &[String]) -
 pub(super) fn warm_up_consumer<C: ConsumerContext>(consumer: &BaseConsumer<C>, plan: &Plan) {
     // Where this fails, the request that follows says why.
     _ = warm_up(consumer.client(), &plan.topics).and_then(|()| consumer.assignment());
+}
+
+/// A request only says that it timed out. Why is in the client's complaints.
+pub(super) fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
+    let scout: BaseConsumer<Logger> = create(&clients.scout(), clients.logger())?;
+    let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
+        sign_in(scout.client());
+        let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
+        serve(&scout);
+        metadata.map(|metadata| clients.note_brokers(&metadata))
+    });
+    let complaint = scout.context().last_complaint();
+    super::discard(scout);
+    reached.map_err(|interrupted| match interrupted {
+        Interrupted::Failed(error) => Error::Kafka(format!(
+            "{error} {complaint}. Check that it runs, its address, and the TLS and SASL settings."
+        ))
+        .into(),
+        Interrupted::Cancelled => Interrupted::Cancelled,
+    })
 }

@@ -14,7 +14,7 @@ use super::member::Member;
 use super::native::Writer;
 use super::patience::{Patience, REQUEST_TIMEOUT, TWIN, code_of, hopeless};
 use super::tenure::Membership;
-use super::{Inbox, Worker, lock};
+use super::{Inbox, Worker};
 use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
 use crate::hush::Hush;
@@ -22,6 +22,7 @@ use crate::ids::Offset;
 use crate::record::{HeaderBuf, Outgoing};
 use crate::restore::Interrupted;
 use crate::store::Log;
+use crate::sync::lock;
 use crate::topology::{Facts, Plan, Role};
 
 /// On each transaction's first record in a ledger: the transactional id, for whoever finds it left open.

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::bulletin::Bulletin;
 use super::clients::{self, Clients};
+use super::discard;
 use super::inquiry::{Inquiry, View};
 use super::patience::{Cancel, Patience};
-use super::{discard, lock};
 use crate::error::Error;
-use crate::ids::Partition;
-use crate::restore::Place;
+use crate::ids::{Partition, Place};
+use crate::sync::lock;
 use crate::topology::{Facts, Plan};
 
 /// Kafka is asked at most this often, however many queries there are.
@@ -48,8 +48,7 @@ struct Known {
 impl Directory {
     pub(super) fn new(plan: Arc<Plan>, clients: Arc<Clients>, facts: &Facts) -> Self {
         let inputs = plan.streams.iter().filter(|stream| stream.state.is_some()).map(|stream| stream.input);
-        let places =
-            inputs.flat_map(|input| (0..facts[input].partitions).map(move |it| (input, Partition(it)))).collect();
+        let places = inputs.flat_map(|input| facts.places(input)).collect();
         Self { plan, clients, places, known: Mutex::default() }
     }
 

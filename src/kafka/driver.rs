@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Receiver;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
@@ -22,28 +22,24 @@ use super::patience::{Cancel, Patience};
 use super::restorer::Restorer;
 use super::rocks::Rocks;
 use super::tenure::Membership;
-use super::{Inbox, Mail, Worker, census, purger, watcher};
+use super::{Inbox, Mail, Worker, census, now, purger, watcher};
 use crate::diagnosis::Finding;
 use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
 use crate::hush::Hush;
-use crate::ids::{Offset, Source, TaskId};
+use crate::ids::{Offset, Place, Source, TaskId};
 use crate::record::Feed;
-use crate::restore::{Interrupted, Place};
+use crate::restore::Interrupted;
 use crate::status::Status;
 use crate::store::{Snapshot, Storage};
 use crate::task::Census;
-use crate::time::{Now, age, unix_ms};
+use crate::time::{Now, age};
 use crate::topology::{Facts, Plan};
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What a stop that has missed its deadline still gives RocksDB, which must not be at work when the process ends.
 const LAST_WRITE: Duration = Duration::from_millis(500);
-
-pub(crate) fn now() -> Now {
-    Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
-}
 
 /// What the start has made ready.
 pub(super) struct Prepared {

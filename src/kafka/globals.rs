@@ -8,7 +8,7 @@ use super::clients::Clients;
 use super::fetcher::Fetcher;
 use super::logger::serve;
 use super::patience::{Cancel, Patience};
-use super::restorer::Remote;
+use super::remote::Remote;
 use super::rocks::Rocks;
 use super::{Inbox, now};
 use crate::error::Error;

@@ -9,8 +9,8 @@ use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
 
 use super::logger::{Logger, serve};
 use super::patience::{Patience, REQUEST_TIMEOUT};
-use crate::ids::Offset;
-use crate::restore::{GroupOffset, Interrupted, Place};
+use crate::ids::{Offset, Place};
+use crate::restore::{GroupOffset, Interrupted};
 use crate::topology::Plan;
 
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use super::lock;
 use crate::ids::TaskId;
+use crate::sync::lock;
 
 /// One thread's view.
 #[derive(Clone, Default)]

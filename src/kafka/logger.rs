@@ -12,9 +12,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
+use super::now;
 use super::tokens::Tokens;
-use super::{lock, now};
 use crate::hush::Hush;
+use crate::sync::lock;
 
 pub(super) struct Logger {
     complaints: Mutex<Complaints>,

@@ -16,12 +16,13 @@ use super::logger::{Logger, logs_through_logger};
 use super::native::{Described, describe_topics, member_epoch, member_id};
 use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
-use super::{Inbox, Mail, lock};
+use super::{Inbox, Mail};
 use crate::config::GroupProtocol;
 use crate::engine::Event;
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::{Partition, TaskId};
+use crate::sync::lock;
 use crate::topology::Plan;
 
 const FIRST_COMPLAINT: Duration = Duration::from_secs(15);

@@ -26,6 +26,7 @@ mod monitor;
 mod native;
 mod patience;
 mod purger;
+mod remote;
 mod requirements;
 mod restorer;
 mod rights;
@@ -44,12 +45,11 @@ mod tokens;
 mod topics;
 mod watcher;
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 pub use directory::Owner;
-pub(crate) use driver::now;
 pub use instance::{Instance, termination};
 pub use monitor::Monitor;
 pub use sole_writer::{Message, Refusal, SoleWriter};
@@ -69,6 +69,7 @@ pub(crate) use {
 use crate::engine::{Event, Query};
 use crate::error::Error;
 use crate::guard::{Responses, Ticket};
+use crate::time::{Now, unix_ms};
 
 enum Mail {
     Event(Event),
@@ -101,6 +102,10 @@ impl Inbox {
     }
 }
 
+pub(crate) fn now() -> Now {
+    Now { instant: Instant::now(), unix_ms: unix_ms(SystemTime::now()) }
+}
+
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
@@ -109,11 +114,6 @@ pub(crate) fn spawn<T: Send + 'static>(
     thread.spawn(work).map_err(|error| {
         Error::Config(format!("cannot start a thread: {error}. Raise the limit on processes or memory."))
     })
-}
-
-/// What these locks guard stays sound through a panic, which stops the instance anyway.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) fn panicked() -> Error {

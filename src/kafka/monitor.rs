@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::driver::now;
-use super::lock;
+use super::now;
 use crate::diagnosis::Finding;
 use crate::hush::Hush;
 use crate::status::History;
+use crate::sync::lock;
 use crate::telemetry::Gauges;
 use crate::topology::Plan;
 use crate::{Condition, Diagnosis, Status};

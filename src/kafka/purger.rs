@@ -7,8 +7,8 @@ use super::clients::Clients;
 use super::patience::{Cancel, Patience};
 use super::topics::Admin;
 use crate::error::Error;
-use crate::ids::Offset;
-use crate::restore::{Interrupted, Place};
+use crate::ids::{Offset, Place};
+use crate::restore::Interrupted;
 use crate::topology::Plan;
 
 pub(super) fn start(

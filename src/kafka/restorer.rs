@@ -1,28 +1,20 @@
-//! Answers a restore's questions from the real cluster.
+//! Runs one restore, with clients of its own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::clients::{self, Clients};
-use super::fetcher::{Fetcher, Reading};
-use super::inquiry::{Inquiry, View};
+use super::clients::Clients;
 use super::leases::Leases;
 use super::patience::{Cancel, Patience};
+use super::remote::Remote;
 use super::rocks::Rocks;
 use super::takeover::Takeover;
-use super::topics::{self, Admin, Inputs};
-use crate::error::Error;
-use crate::ids::{Offset, TaskId};
-use crate::record::{Feed, Fetched};
-use crate::restore::{
-    Cluster, GroupOffset, Interrupted, Place, Point, Progress, Reader, Report, Span, Until, offsets_left, restore,
-};
+use super::topics::{self, Inputs};
+use crate::ids::TaskId;
+use crate::restore::{Interrupted, restore};
 use crate::task::Restored;
 use crate::topology::Plan;
-
-/// The most records read from one partition before the others get their turn.
-const QUANTUM: usize = 4096;
 
 pub(super) struct Restorer {
     pub(super) plan: Arc<Plan>,
@@ -42,10 +34,11 @@ impl Restorer {
         }
         let (began, patience) = (Instant::now(), Patience { cancel, limit: None });
         let facts = topics::prepare(plan, clients, &patience, Inputs::Seen)?;
-        let mut cluster = Remote { left: left.clone(), ..Remote::connect(plan, clients, patience)? };
+        let mut cluster = Remote::connect(plan, clients, patience)?;
+        cluster.left = left.clone();
         Takeover { clients: clients.clone(), inquiry: cluster.inquiry.clone() }.start(tasks, &facts);
 
-        let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::driver::now().unix_ms);
+        let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::now().unix_ms);
         left.store(0, Relaxed);
         if let Ok(restored) = &restored {
             crate::telemetry::note_restore(cluster.records, began.elapsed());
@@ -54,131 +47,5 @@ impl Restorer {
         }
         super::discard(cluster);
         restored
-    }
-}
-
-/// Its clients last for one restore or command, so nothing that they prefetched stays in memory.
-pub(crate) struct Remote {
-    pub(super) inquiry: Inquiry,
-    clients: Arc<Clients>,
-    /// Names a partition by its span.
-    fetcher: Fetcher<usize>,
-    records: u64,
-    left: Arc<AtomicU64>,
-}
-
-impl Remote {
-    /// It must read on the thread that connects it.
-    pub(super) fn connect(plan: &Arc<Plan>, clients: &Arc<Clients>, patience: Patience) -> Result<Self, Error> {
-        let (scout, thread) = (clients::create(&clients.scout(), clients.logger())?, std::thread::current());
-        let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
-        clients::warm_up_consumer(&scout, plan);
-        let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
-        Ok(Self { inquiry, clients: clients.clone(), fetcher, records: 0, left: Arc::default() })
-    }
-}
-
-impl Cluster for Remote {
-    fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.inquiry.group_offsets(View::Stable, places)
-    }
-
-    fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
-        self.inquiry.group_offsets(View::Latest, places)
-    }
-
-    fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted> {
-        let end = if point == Point::Start { rdkafka::Offset::Beginning } else { rdkafka::Offset::End };
-        // Asked first, so that a record written between the two requests is not skipped.
-        let ends = self.inquiry.ends(View::Latest, places, end)?;
-        let Point::Time(time) = point else { return Ok(ends) };
-        let found = self.inquiry.offsets_by_time(places, time)?;
-        Ok(found.into_iter().zip(ends).map(|(found, end)| found.unwrap_or(end)).collect())
-    }
-
-    fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted> {
-        let admin = Admin::connect(&self.inquiry.plan, &self.clients, &self.inquiry.patience)?;
-        let cut = admin.delete_before("erased answers", &[(place, offset)]);
-        super::discard(admin);
-        // A missing right must not stop the work.
-        let Err(Interrupted::Failed(error)) = cut else { return cut };
-        tracing::error!("{error} Then run `{}` again.", self.inquiry.plan.command("forget"));
-        Ok(())
-    }
-
-    fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted> {
-        // An error may have ended the last read.
-        self.fetcher.stop(|_| true)?;
-        let unread = spans.iter().enumerate().filter(|(_, span)| !span.left.is_empty());
-        let name = |span: &Span| self.inquiry.plan.name(span.place.0);
-        self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
-        let mut progress = Progress::new(spans, Instant::now());
-        while !self.fetcher.readings.is_empty() {
-            self.inquiry.patience.cancel.check()?;
-            for (&index, reading) in &mut self.fetcher.readings {
-                self.records += read_some(reading, &mut spans[index], reader)?;
-            }
-            self.fetcher.stop(|&index| spans[index].left.is_empty())?;
-            self.left.store(offsets_left(spans), Relaxed);
-
-            let now = Instant::now();
-            match progress.poll_report(spans, now) {
-                // Only a command or a census has a limit, and neither is a restore.
-                Some(Report::Moving { .. }) if self.inquiry.patience.limit.is_some() => {}
-                Some(Report::StandingStill { since }) if self.inquiry.patience.limit.is_some_and(|it| it <= since) => {
-                    return Err(Error::Kafka(format!("no record has come for {since:?}. Check the brokers.")).into());
-                }
-                Some(Report::Moving { percent, offsets_left, time_left }) => {
-                    tracing::info!(percent, offsets_left, ?time_left, "restoring");
-                }
-                Some(Report::StandingStill { since }) => {
-                    let stuck = self.fetcher.readings.keys().map(|&index| &spans[index]);
-                    let at: Vec<_> =
-                        stuck.map(|it| format!("{}[{}]@{}", name(it), it.place.1, it.left.start)).collect();
-                    tracing::warn!(
-                        ?since,
-                        ?at,
-                        "the restore stands still: a broker is down, or a transaction on a changelog hangs, which \
-                         kafka-transactions.sh find-hanging shows"
-                    );
-                }
-                None => {}
-            }
-            if until.is_met(spans) && progress.is_long(spans, now) {
-                self.fetcher.stop(|_| true)?;
-            } else if self.fetcher.readings.values().map(|it| it.queue.is_readable()).reduce(|a, b| a || b)
-                == Some(false)
-            {
-                self.inquiry.serve();
-                std::thread::park_timeout(Duration::from_millis(100));
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Gives the number of records.
-fn read_some(reading: &mut Reading, span: &mut Span, reader: &mut Reader<'_>) -> Result<u64, Interrupted> {
-    let mut records = 0;
-    while records < QUANTUM && !span.left.is_empty() {
-        span.left.start = match reading.queue.next() {
-            Some(Fetched::Record(record)) if record.offset < span.left.end => {
-                reader(span, record)?;
-                records += 1;
-                record.offset.next()
-            }
-            Some(Fetched::Record(record)) => record.offset,
-            // An open transaction makes the end come early, and then again.
-            Some(Fetched::End(offset)) => offset,
-            None => break,
-        };
-    }
-    match reading.check()? {
-        // As when retention takes a segment. The next restore finds what is there now, and judges it.
-        Some(_) => {
-            std::thread::sleep(Duration::from_millis(200));
-            Err(Interrupted::Cancelled)
-        }
-        None => Ok(records as u64),
     }
 }

@@ -10,20 +10,20 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{Message, TopicPartitionList};
 
-use super::clients::{self, Clients};
+use super::clients::{self, Clients, reach_a_broker};
+use super::discard;
 use super::inquiry::View;
 use super::logger::{Logger, logs_through_logger};
 use super::native::Writer;
 use super::patience::{Cancel, Patience, REQUEST_TIMEOUT, code_of, hopeless};
-use super::restorer::Remote;
-use super::supervisor::reach_a_broker;
+use super::remote::Remote;
 use super::tokens::Tokens;
 use super::topics::Admin;
-use super::{discard, lock};
 use crate::error::Error;
-use crate::ids::Offset;
+use crate::ids::{Offset, Place};
 use crate::record::Outgoing;
-use crate::restore::{Cluster, Interrupted, Place, Point};
+use crate::restore::{Cluster, Interrupted, Point};
+use crate::sync::lock;
 use crate::topology::Plan;
 
 pub(crate) struct Session {

@@ -5,26 +5,23 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{BaseConsumer, Consumer};
-
 use super::busy::{Busy, work_of};
-use super::clients::{self, Clients};
+use super::clients::{Clients, reach_a_broker};
 use super::directory::Directory;
 use super::driver::{Driver, Prepared};
 use super::globals::Globals;
 use super::janitor::Janitor;
 use super::leases::Leases;
 use super::listener::Listener;
-use super::logger::{Logger, serve};
 use super::patience::{Cancel, Patience};
 use super::rocks::{Expired, Rocks};
 use super::state_dir::StateDir;
 use super::stores::Reach;
-use super::tokens::{Tokens, sign_in};
+use super::tokens::Tokens;
 use super::topics::Inputs;
 use super::{Inbox, Mail, Monitor, topics};
 use crate::Error;
-use crate::engine::Budget;
+use crate::budget::Budget;
 use crate::restore::Interrupted;
 use crate::topology::Plan;
 
@@ -167,24 +164,4 @@ impl Supervisor {
         }
         result
     }
-}
-
-/// A request only says that it timed out. Why is in the client's complaints.
-pub(super) fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
-    let scout: BaseConsumer<Logger> = clients::create(&clients.scout(), clients.logger())?;
-    let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
-        sign_in(scout.client());
-        let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
-        serve(&scout);
-        metadata.map(|metadata| clients.note_brokers(&metadata))
-    });
-    let complaint = scout.context().last_complaint();
-    super::discard(scout);
-    reached.map_err(|interrupted| match interrupted {
-        Interrupted::Failed(error) => Error::Kafka(format!(
-            "{error} {complaint}. Check that it runs, its address, and the TLS and SASL settings."
-        ))
-        .into(),
-        Interrupted::Cancelled => Interrupted::Cancelled,
-    })
 }

@@ -14,9 +14,9 @@ use super::committer::WRITER_HEADER;
 use super::fetcher::Fetcher;
 use super::inquiry::{Inquiry, View};
 use super::patience::REQUEST_TIMEOUT;
-use crate::ids::{Offset, TaskId};
+use crate::ids::{Offset, Place, TaskId};
 use crate::record::{Feed, Fetched};
-use crate::restore::{Interrupted, Place};
+use crate::restore::Interrupted;
 use crate::task::Stamp;
 use crate::topology::{Facts, Plan, Role};
 

@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 
-use super::{lock, native};
+use super::native;
+use crate::sync::lock;
 use crate::{Config, Error, OAuth, OAuthToken};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);

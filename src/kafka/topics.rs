@@ -18,8 +18,8 @@ use super::requirements::{Blueprint, Sizing, Topic, flaws};
 use super::rights::Right;
 use super::tokens::sign_in;
 use crate::error::Error;
-use crate::ids::{Offset, TopicId};
-use crate::restore::{Interrupted, Place};
+use crate::ids::{Offset, Place, TopicId};
+use crate::restore::Interrupted;
 use crate::topology::{Facts, Plan, Role, StreamPlan};
 
 /// Why a topic cannot be seen.
@@ -48,7 +48,8 @@ pub(super) fn prepare(
     let admin = Admin::connect(plan, clients, patience)?;
     let facts = admin.prepare(inputs);
     super::discard(admin);
-    facts
+    let inlets = plan.streams.iter().flat_map(|stream| &stream.inlets);
+    facts.inspect(|facts| clients.note_partitions(inlets.map(|inlet| facts[inlet.topic].partitions as usize).sum()))
 }
 
 pub(crate) struct Admin {

@@ -18,12 +18,17 @@ pub(crate) use erasure::{Erasure, Erasures};
 pub(crate) use settlement::{Criteria, Settlement, Way};
 
 use crate::error::Error;
-use crate::ids::{Offset, Partition, Source};
-use crate::record::Record;
+use crate::ids::{Offset, Partition, Source, TopicId};
+use crate::record::{Outgoing, Record};
 use crate::store::format;
 
 /// The key of every order. A record without it was sent to the topic by mistake.
-pub(crate) const KEY: &[u8] = b"umavez";
+const KEY: &[u8] = b"umavez";
+
+/// `order` is encoded.
+pub(crate) fn record(topic: TopicId, order: &[u8], timestamp: i64) -> Outgoing<'_> {
+    Outgoing { topic, partition: Some(Partition(0)), timestamp, ..Outgoing::entry(KEY, Some(order)) }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Order {

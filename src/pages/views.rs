@@ -127,8 +127,7 @@ pub(super) fn history(history: &History, since: i64) -> Vec<Value> {
 fn point(before: &Sample, sample: &Sample) -> Value {
     let tenths = |figure: f64| (figure * 10.0).round() / 10.0;
     let rate = |count: u64| tenths(count as f64 / (sample.at.instant - before.at.instant).as_secs_f64());
-    let earlier = before.vitals.tallies.iter().copied().chain(std::iter::repeat(Tally::default()));
-    let streams = sample.vitals.tallies.iter().zip(earlier).map(|(now, before)| now.since(before)).map(|tally| {
+    let streams = sample.tallies_since(before).map(|tally| {
         json!({
             "finished": rate(tally.finished()),
             "written": rate(tally.written),

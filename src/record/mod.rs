@@ -1,8 +1,10 @@
-//! Kafka records as bytes: read, kept, and waiting to be written.
+//! Kafka records as bytes: read, kept, and waiting to be written. And why one fails.
 
+mod failure;
 mod headers;
 mod outbox;
 
+pub(crate) use failure::{Cause, Failure};
 pub(crate) use headers::HeaderBuf;
 pub use headers::{Header, Headers};
 pub(crate) use outbox::{Outbox, Outgoing};

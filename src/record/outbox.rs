@@ -15,7 +15,12 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) headers: Headers<'a>,
 }
 
-impl Outgoing<'_> {
+impl<'a> Outgoing<'a> {
+    /// Of a store. No value deletes the key.
+    pub(crate) fn entry(key: &'a [u8], value: Option<&'a [u8]>) -> Self {
+        Self { key: Some(key), value, ..Self::default() }
+    }
+
     /// At least the size of an uncompressed batch that holds only this record.
     pub(crate) fn size(&self) -> usize {
         const BATCH_AND_RECORD_FRAMING: usize = 61 + 36;
@@ -26,8 +31,9 @@ impl Outgoing<'_> {
 
 #[derive(Clone, Copy, Debug)]
 struct Entry {
-    topic: TopicId,
-    partition: Option<Partition>,
+    topic: u32,
+    /// Negative for none.
+    partition: Partition,
     timestamp: i64,
     shape: Shape,
 }
@@ -39,8 +45,12 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    /// What a record takes here, beside its bytes.
+    pub(crate) const OVERHEAD: usize = size_of::<Entry>();
+
     pub(crate) fn push(&mut self, record: Outgoing<'_>) {
         let Outgoing { topic, partition, timestamp, key, value, headers } = record;
+        let (topic, partition) = (topic.0 as u32, partition.unwrap_or(Partition(-1)));
         self.entries.push(Entry { topic, partition, timestamp, shape: Shape::of(key, value, headers) });
         for part in [key.unwrap_or_default(), value.unwrap_or_default(), headers.packed()] {
             self.bytes.extend_from_slice(part);
@@ -51,6 +61,7 @@ impl Outbox {
         let mut rest = self.bytes.as_slice();
         self.entries.iter().map(move |&Entry { topic, partition, timestamp, shape }| {
             let (key, value, headers) = shape.cut(&mut rest);
+            let (topic, partition) = (TopicId(topic as usize), (partition.0 >= 0).then_some(partition));
             Outgoing { topic, partition, timestamp, key, value, headers }
         })
     }
@@ -64,11 +75,11 @@ impl Outbox {
     }
 
     pub(crate) fn memory(&self) -> usize {
-        self.bytes.len() + self.entries.len() * size_of::<Entry>()
+        self.bytes.len() + self.entries.len() * Self::OVERHEAD
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
+        self.bytes.capacity() + self.entries.capacity() * Self::OVERHEAD
     }
 
     pub(crate) fn end(&self) -> (usize, usize) {

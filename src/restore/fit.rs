@@ -4,7 +4,7 @@ use super::resume::Situation;
 use crate::error::Error;
 use crate::store::Log;
 use crate::task::Checkpoint;
-use crate::topology::{InletKind, StorePlan};
+use crate::topology::{InletKind, REPARTITION, StorePlan};
 
 impl Situation<'_> {
     pub(super) fn require_fit(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
@@ -15,7 +15,7 @@ impl Situation<'_> {
         };
         for (name, was) in stored.iter().filter(|(name, _)| !self.is_retired(name)) {
             let has_moved = stream.downstream.iter().any(|&it| self.plan.streams[it].shape.contains_key(name));
-            let retire = format!("`topology.retire({:?})`", name.strip_suffix("-repartition").unwrap_or(name));
+            let retire = format!("`topology.retire({:?})`", name.strip_suffix(REPARTITION).unwrap_or(name));
             match stream.shape.get(name) {
                 Some(is) if is == was => {}
                 Some(is) => {
@@ -51,7 +51,7 @@ impl Situation<'_> {
 
     fn is_retired(&self, name: &str) -> bool {
         let is_gone = !self.stream().shape.contains_key(name);
-        is_gone && self.plan.retired.iter().any(|it| it == name || name.strip_suffix("-repartition") == Some(it))
+        is_gone && self.plan.retired.iter().any(|it| it == name || name.strip_suffix(REPARTITION) == Some(it))
     }
 
     /// The stores that are retired, and those that are new: one that was its stream's last has stayed in the changelog.

@@ -1,7 +1,7 @@
 //! Brings the copies of global tables up to the ends of their topics.
 
 use super::{Cluster, Interrupted, Span, Until};
-use crate::ids::{Partition, TopicId};
+use crate::ids::TopicId;
 use crate::store::Storage;
 use crate::store::global::GlobalCopy;
 use crate::topology::{Facts, Plan};
@@ -17,7 +17,7 @@ pub(crate) fn load_globals(
     unix_ms: i64,
 ) -> Result<Vec<(TopicId, GlobalCopy)>, Interrupted> {
     let load = |topic| {
-        let places: Vec<_> = (0..facts[topic].partitions).map(|partition| (topic, Partition(partition))).collect();
+        let places: Vec<_> = facts.places(topic).collect();
         let extents = cluster.extents(&places)?;
         let mut copy = GlobalCopy::open(storage, (plan.name(topic), &facts[topic]), &extents, unix_ms)?;
         let left = copy.positions().zip(&extents).map(|((it, from), extent)| Span::new((topic, it), from..extent.end));

@@ -3,6 +3,7 @@
 //! The order matters. Reading the group's stable offsets waits out a former owner that can still
 //! commit, so the changelogs' ends, read after that, are final.
 
+mod cluster;
 mod fit;
 mod globals;
 mod joined;
@@ -12,123 +13,26 @@ mod resume;
 mod survey;
 mod sweep;
 
-use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use cluster::{Cluster, GroupOffset, Interrupted, Point, Reader, Span, Until};
 pub(crate) use globals::load_globals;
 pub(crate) use progress::{Progress, Report, offsets_left};
 pub(crate) use resume::refuse_a_large_backlog;
 pub(crate) use survey::{Survey, read_book};
 pub(crate) use sweep::Sweep;
 
-use crate::engine::Budget;
+use crate::budget::Budget;
 use crate::error::Error;
-use crate::ids::{Offset, Partition, TaskId, TopicId};
+use crate::ids::{Offset, TaskId};
 use crate::orders::Erasures;
-use crate::record::Record;
-use crate::store::{Key, Kind, Loader, Log, Positions, Space, Storage};
+use crate::store::{Key, Kind, Loader, Log, Positions, Storage};
 use crate::task::{Checkpoint, Restored};
 use crate::topology::{Facts, Plan};
 
 /// How many journal records are read where the checkpoint has no place in it: either topic was lost
 /// then. That holds what can be uncommitted, where the whole journal could exceed any memory.
 const JOURNAL_TAIL: i64 = 1000;
-
-pub(crate) type Place = (TopicId, Partition);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct GroupOffset {
-    pub(crate) offset: Offset,
-    pub(crate) metadata: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Point {
-    Start,
-    /// The high watermark, past transactions that are still open.
-    End,
-    /// The first record at or after this time, or else the end.
-    Time(i64),
-}
-
-#[derive(Debug)]
-pub(crate) enum Interrupted {
-    /// The tasks are no longer wanted, or what was read of them is out of date.
-    Cancelled,
-    Failed(Error),
-}
-
-impl From<Interrupted> for Error {
-    fn from(interrupted: Interrupted) -> Self {
-        match interrupted {
-            Interrupted::Cancelled => {
-                Self::Kafka("a topic was cut while it was being read. Run the command again.".into())
-            }
-            Interrupted::Failed(error) => error,
-        }
-    }
-}
-
-impl From<Error> for Interrupted {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// What is still to be read of one partition.
-pub(crate) struct Span {
-    pub(crate) place: Place,
-    pub(crate) left: Range<Offset>,
-    /// The index of the task that it is read for.
-    owner: usize,
-}
-
-impl Span {
-    pub(crate) fn new(place: Place, left: Range<Offset>) -> Self {
-        Self { place, left, owner: 0 }
-    }
-}
-
-/// When a read may end.
-#[derive(Clone, Copy)]
-pub(crate) enum Until {
-    AllAreRead,
-    /// So that a task with little to read need not wait for one with much.
-    OneTaskIsRead,
-}
-
-impl Until {
-    pub(crate) fn is_met(self, spans: &[Span]) -> bool {
-        let is_read = |spans: &[Span]| spans.iter().all(|span| span.left.is_empty());
-        is_read(spans) || matches!(self, Self::OneTaskIsRead) && spans.chunk_by(|a, b| a.owner == b.owner).any(is_read)
-    }
-}
-
-pub(crate) type Reader<'a> = dyn FnMut(&Span, Record<'_>) -> Result<(), Error> + 'a;
-
-/// What a restore asks of Kafka. Each call returns only once it has its answer, in the order of
-/// the places.
-pub(crate) trait Cluster {
-    /// Waits until no open transaction could change them.
-    fn stable_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted>;
-
-    /// Does not wait, so it suits partitions that others own.
-    fn glimpse_offsets(&mut self, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted>;
-
-    fn offsets_at(&mut self, places: &[Place], point: Point) -> Result<Vec<Offset>, Interrupted>;
-
-    /// Reads the committed records of all the spans at once, and shortens each by what it has read.
-    fn read(&mut self, spans: &mut [Span], until: Until, reader: &mut Reader<'_>) -> Result<(), Interrupted>;
-
-    /// Deletes the records below `offset`, if Kafka allows it.
-    fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted>;
-
-    /// From the start of each place to its end.
-    fn extents(&mut self, places: &[Place]) -> Result<Vec<Range<Offset>>, Interrupted> {
-        let (starts, ends) = (self.offsets_at(places, Point::Start)?, self.offsets_at(places, Point::End)?);
-        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
-    }
-}
 
 /// Gives at least one of the tasks. What was read for the others is kept, also after an interruption.
 pub(crate) fn restore(
@@ -168,11 +72,11 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn checkpoint(&self, task: TaskId) -> Result<Option<Checkpoint>, Error> {
-        self.storage.get(self.space(task), &Kind::Checkpoint.only_key())?.as_deref().map(Checkpoint::read).transpose()
-    }
-
-    fn space(&self, task: TaskId) -> Space {
-        Space::new(self.plan.name(self.plan.streams[task.stream].input), task.partition)
+        self.storage
+            .get(self.plan.space(task), &Kind::Checkpoint.only_key())?
+            .as_deref()
+            .map(Checkpoint::read)
+            .transpose()
     }
 
     fn catch_up(&self, cluster: &mut dyn Cluster, tasks: &[TaskId]) -> Result<Vec<(TaskId, Positions)>, Interrupted> {
@@ -194,7 +98,7 @@ impl Job<'_> {
             let tombstones_last_ms =
                 has_deletions.map(|topic| topic.map_or(i64::MAX, |topic| topic.tombstones_last_ms));
             let mut loader =
-                Loader::open(self.storage, self.space(task), empty, [ledger.end, state.end], tombstones_last_ms)?;
+                Loader::open(self.storage, self.plan.space(task), empty, [ledger.end, state.end], tombstones_last_ms)?;
             for (log, end) in [(Log::Ledger, ledger.end), (Log::State, state.end)] {
                 if let Some(topic) = stream.log(log) {
                     spans.push(Span {
@@ -241,7 +145,7 @@ impl Job<'_> {
             self.survey.facts[stream.dead_letters].id,
         );
         let Sweep { changes, is_partial, .. } =
-            situation.sweep(&checkpoint, self.storage, self.space(task), self.room)?;
+            situation.sweep(&checkpoint, self.storage, self.plan.space(task), self.room)?;
         if !is_partial {
             situation.take_shape(&mut checkpoint);
             situation.obey(&mut checkpoint);

@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use super::{Cluster, GroupOffset, Interrupted, Place, Point};
+use super::{Cluster, GroupOffset, Interrupted, Point};
 use crate::config::StartFrom;
 use crate::error::Error;
-use crate::ids::{Generation, Offset, Partition, Source, TaskId, TopicId};
+use crate::ids::{Generation, Offset, Place, Source, TaskId, TopicId};
 use crate::orders::{Book, ErasureKey, Growth};
 use crate::store::Log;
 use crate::task::{Annex, Checkpoint, Mark, Obedience, Stamp};
@@ -202,7 +202,7 @@ impl Situation<'_> {
     /// Once any partition has committed, the others start as it did, whatever the setting says now.
     fn first_point(&self, inlet: &Inlet, cluster: &mut dyn Cluster) -> Result<Point, Interrupted> {
         let input = inlet.topic;
-        let all: Vec<_> = (0..self.facts[input].partitions).map(|partition| (input, Partition(partition))).collect();
+        let all: Vec<_> = self.facts.places(input).collect();
         if let Some(committed) =
             cluster.glimpse_offsets(&all)?.iter().flatten().find(|committed| !committed.metadata.is_empty())
         {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::resume::{Found, Situation};
-use super::{Cluster, GroupOffset, Interrupted, Place, Span, Until};
+use super::{Cluster, GroupOffset, Interrupted, Span, Until};
 use crate::error::Error;
-use crate::ids::{Offset, Partition, Source, TaskId, TopicId};
+use crate::ids::{Offset, Partition, Place, Source, TaskId, TopicId};
 use crate::orders::Book;
 use crate::task::Checkpoint;
 use crate::topology::{Facts, Plan, Role};

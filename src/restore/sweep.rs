@@ -1,11 +1,12 @@
 //! Finds what a task must delete from its stores, for an erasure or for a replay that resets them.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow::{Break, Continue};
 
 use crate::error::Error;
 use crate::orders::Erasures;
 use crate::store::{Key, Kind, Space, Storage, Value, format, split_key};
-use crate::task::Claim;
+use crate::task::{Claim, memos_of};
 
 /// Changes for one transaction.
 #[derive(Debug, Default)]
@@ -73,6 +74,7 @@ impl Sweep {
     /// A key's events are known by their claims, and an event's answers by its id.
     pub(crate) fn erase(&mut self, storage: &dyn Storage, space: Space, erasures: &Erasures) -> Result<(), Error> {
         let (mut events, mut their_keys) = (foldhash::HashSet::default(), foldhash::HashSet::default());
+        let mut their_memos = BTreeSet::new();
         self.visit(storage, space, Kind::Claim, |sweep, key, value| {
             let Claim { key: record_key, partition, offset, .. } = Claim::read(value)?;
             let is_of_key = record_key.as_ref().is_some_and(|it| erasures.cover_key(it, partition, offset));
@@ -82,6 +84,7 @@ impl Sweep {
                 sweep.change(Erasures::mark_of(&id), format::marker(format::deadline(value).unwrap_or(i64::MAX)));
             }
             if is_of_key || erasures.have_id(&id) {
+                their_memos.extend(record_key.as_ref().map(|it| memos_of(it, partition, offset)));
                 their_keys.extend(record_key.map(|it| erasures.secret.digest(&it)));
                 sweep.change(key.into(), Value::new());
             }
@@ -94,7 +97,9 @@ impl Sweep {
         {
             storage.scan(space, &kind.only_key(), &mut |key, _| {
                 let id = erasures.digest_of(key);
-                if found.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
+                let is_their_memo = kind == Kind::Memo
+                    && their_memos.range(..=Key::from_slice(key)).next_back().is_some_and(|it| key.starts_with(it));
+                if is_their_memo || found.contains(&id) || erasures.have_id(&id) || erasures.have_key(&id) {
                     self.change(key.into(), Value::new());
                 }
                 Ok(Continue(()))

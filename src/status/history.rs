@@ -75,9 +75,18 @@ impl Sample {
     }
 
     pub(crate) fn calls_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = CallVitals> + 'a {
-        let earlier = before.vitals.calls.iter().copied().chain(std::iter::repeat(CallVitals::default()));
-        self.vitals.calls.iter().zip(earlier).map(|(now, before)| now.since(before))
+        paired(&self.vitals.calls, &before.vitals.calls).map(|(now, before)| now.since(before))
     }
+
+    /// Of each stream.
+    pub(crate) fn tallies_since<'a>(&'a self, before: &'a Self) -> impl Iterator<Item = Tally> + 'a {
+        paired(&self.vitals.tallies, &before.vitals.tallies).map(|(now, before)| now.since(before))
+    }
+}
+
+/// The first sample has empty lists.
+fn paired<'a, T: Copy + Default>(now: &'a [T], before: &'a [T]) -> impl Iterator<Item = (&'a T, T)> {
+    now.iter().zip(before.iter().copied().chain(std::iter::repeat(T::default())))
 }
 
 impl History {

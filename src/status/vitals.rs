@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::merge_each;
-use crate::task::{Cause, Queue};
+use crate::record::Cause;
+use crate::task::Queue;
 use crate::telemetry::Tally;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

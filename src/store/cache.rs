@@ -34,8 +34,9 @@ struct Entry {
     stage: Stage,
 }
 
+const TABLE_AND_ALLOCATOR: usize = 104;
+
 fn weight(key: &Key, value: &Value) -> usize {
-    const TABLE_AND_ALLOCATOR: usize = 104;
     TABLE_AND_ALLOCATOR + key.len() + value.len()
 }
 
@@ -209,7 +210,7 @@ impl Cache {
         let mut entries = Outbox::default();
         for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.stage == Stage::Logged) {
             entry.stage = Stage::Saving;
-            entries.push(Outgoing { key: Some(key), value: entry.stored(), ..Outgoing::default() });
+            entries.push(Outgoing::entry(key, entry.stored()));
         }
         Snapshot { space: self.space, entries }
     }
@@ -252,8 +253,9 @@ impl Cache {
         self.bytes - self.saved_bytes
     }
 
+    /// What `log` would add to a batch.
     pub(crate) fn unlogged_bytes(&self) -> usize {
-        self.unlogged_bytes
+        self.unlogged_bytes - self.unlogged.len() * (TABLE_AND_ALLOCATOR - Outbox::OVERHEAD)
     }
 }
 

@@ -33,9 +33,18 @@ fn config() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<LARGEST>()
 }
 
-fn write(mut stored: Value, value: &impl Serialize) -> Result<Value, FormatError> {
-    bincode::serde::encode_into_std_write(value, &mut stored, config()).map_err(|_| FormatError::Unwritable)?;
-    Ok(stored)
+struct Growing(Value);
+
+impl bincode::enc::write::Writer for Growing {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), bincode::error::EncodeError> {
+        match bytes {
+            // serde hands a `Vec<u8>` over one byte at a time.
+            &[byte] => self.0.push(byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
 }
 
 fn read<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, FormatError> {
@@ -54,7 +63,9 @@ fn body(stored: &[u8]) -> Result<&[u8], FormatError> {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Value, FormatError> {
-    write(Value::from_slice(&[VERSION]), value)
+    let mut stored = Growing(Value::from_slice(&[VERSION]));
+    bincode::serde::encode_into_writer(value, &mut stored, config()).map_err(|_| FormatError::Unwritable)?;
+    Ok(stored.0)
 }
 
 pub(crate) fn decode<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> Result<T, FormatError> {

@@ -96,7 +96,7 @@ impl GlobalCopy {
         (self.reflected.whole_at, self.bytes) = (whole_at.unwrap_or(self.reflected.whole_at), 0);
         let (mut entries, reflected) = (Outbox::default(), format::encode(&self.reflected).ok());
         for (key, value) in self.unwritten.drain().chain([(Kind::Positions.only_key(), reflected)]) {
-            entries.push(Outgoing { key: Some(&key), value: value.as_deref(), ..Outgoing::default() });
+            entries.push(Outgoing::entry(&key, value.as_deref()));
         }
         storage.write(self.space, &entries)
     }

@@ -95,6 +95,11 @@ impl StoreName {
         Self { name: name.to_owned(), prefix }
     }
 
+    /// A stream has one store of them.
+    pub(crate) fn claims() -> Self {
+        Self::new(Kind::Claim, "")
+    }
+
     pub(crate) fn timed(name: &str, number: u8) -> Self {
         let mut store = Self::new(Kind::Timed, name);
         store.prefix.push(number);

@@ -33,7 +33,7 @@ impl Positions {
 
     pub(crate) fn append_to(&self, entries: &mut Outbox) {
         let (key, value) = (Kind::Positions.only_key(), format::encode(self).unwrap_or_default());
-        entries.push(Outgoing { key: Some(&key), value: Some(&value), ..Outgoing::default() });
+        entries.push(Outgoing::entry(&key, Some(&value)));
     }
 
     /// Why a copy at these positions cannot be caught up, if so. `empty` is a copy of nothing.
@@ -124,7 +124,7 @@ impl Loader {
         let mut entries = Outbox::default();
         for (key, value) in self.merged.drain() {
             let value = (!value.is_empty()).then_some(&*value);
-            entries.push(Outgoing { key: Some(&key), value, ..Outgoing::default() });
+            entries.push(Outgoing::entry(&key, value));
         }
         self.bytes = 0;
         self.positions.append_to(&mut entries);

@@ -3,7 +3,6 @@
 mod cache;
 pub(crate) mod format;
 pub(crate) mod global;
-pub(crate) mod journal;
 mod key;
 mod loader;
 mod selection;

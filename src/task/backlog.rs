@@ -3,39 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::{Cause, Letter, State};
+use super::{Letter, State};
+use crate::guard::Outages;
+use crate::record::Cause;
 use crate::status::LetterStatus;
 use crate::time::age;
-
-/// A letter that was written this close to a sign of an outage belongs to it. By default a breaker shows itself every 30 s.
-const REACH_MS: i64 = 60_000;
-
-/// When a provider was down, as far as is known.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Outages(Vec<RangeInclusive<i64>>);
-
-impl Outages {
-    const MOST: usize = 64;
-
-    pub(crate) fn note(&mut self, unix_ms: i64) {
-        self.add(unix_ms.saturating_sub(REACH_MS)..=unix_ms.saturating_add(REACH_MS));
-    }
-
-    pub(crate) fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|span| self.add(span.clone()));
-    }
-
-    fn add(&mut self, new: RangeInclusive<i64>) {
-        let met = self.0.extract_if(.., |span| overlap(span, &new));
-        let whole = met.fold(new.clone(), |a, b| *a.start().min(b.start())..=*a.end().max(b.end()));
-        self.0.insert(self.0.partition_point(|span| span.start() < whole.start()), whole);
-        self.0.drain(..self.0.len().saturating_sub(Self::MOST));
-    }
-}
-
-fn overlap(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> bool {
-    a.start() <= b.end() && b.start() <= a.end()
-}
 
 /// Counts by time, in spans that widen as they get many. A count may be negative, so that it also holds changes.
 #[derive(Clone, Debug, Default)]
@@ -92,8 +64,11 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     pub(crate) fn count(&mut self, letter: &Letter<'_>, state: State) {
-        let written = letter.record.timestamp.unwrap_or(0);
-        if letter.error == Cause::BreakerOpen.name() {
+        self.add(letter.error == Cause::BreakerOpen.name(), state, letter.record.timestamp.unwrap_or(0));
+    }
+
+    fn add(&mut self, was_turned_away: bool, state: State, written: i64) {
+        if was_turned_away {
             self.outages.note(written);
         }
         match state {
@@ -104,10 +79,7 @@ impl Backlog {
     }
 
     pub(super) fn note_written(&mut self, cause: Cause, is_transient: bool, written: i64) {
-        if cause == Cause::BreakerOpen {
-            self.outages.note(written);
-        }
-        if is_transient { &mut self.waiting } else { &mut self.parked }.add(written, 1);
+        self.add(cause == Cause::BreakerOpen, if is_transient { State::Waiting } else { State::Parked }, written);
     }
 
     pub(super) fn note_redriven(&mut self, written: i64) {
@@ -123,10 +95,9 @@ impl Backlog {
     /// `outages` are those of every partition, since a quiet one may have seen no sign of its own.
     pub(crate) fn status(&self, outages: &Outages, unix_ms: i64) -> LetterStatus {
         let oldest = |heap: &Heap| heap.spans().last().map(|(span, _)| age(*span.start(), unix_ms));
-        let is_in_an_outage = |span: &RangeInclusive<i64>| outages.0.iter().any(|outage| overlap(outage, span));
         LetterStatus {
             waiting: self.waiting.spans().map(|(_, count)| count).sum(),
-            from_outage: self.waiting.spans().filter(|(span, _)| is_in_an_outage(span)).map(|(_, count)| count).sum(),
+            from_outage: self.waiting.spans().filter(|(span, _)| outages.meet(span)).map(|(_, count)| count).sum(),
             oldest_waiting: oldest(&self.waiting),
             parked: self.parked.spans().map(|(_, count)| count).sum(),
             oldest_parked: oldest(&self.parked),

@@ -7,13 +7,12 @@ use super::claims::Claims;
 use super::letter::Trip;
 use super::pass::{Halt, Pass};
 use super::progress::{Progress, Skip, Write};
-use super::{Cause, Failure};
 use crate::error::Error;
 use crate::guard::Question;
 use crate::ids::TaskId;
 use crate::orders::Erasures;
-use crate::record::Record;
-use crate::store::{Cache, Key, Kind, Space, Storage, StoreName};
+use crate::record::{Cause, Failure, Record};
+use crate::store::{Cache, Key, Kind, Storage, StoreName};
 use crate::time::millis;
 use crate::topology::{Facts, Holds, NamedStep, Plan, StreamPlan};
 
@@ -65,7 +64,7 @@ impl Workbench {
             task,
             keyed_stores: keyed.take(2).collect(),
             partitions: facts[stream.input].partitions,
-            cache: Cache::new(storage, Space::new(plan.name(stream.input), task.partition)),
+            cache: Cache::new(storage, plan.space(task)),
             claims: Claims::new(facts[stream.ledger].max_bytes),
             questions: Vec::new(),
             new_timers: Vec::new(),

@@ -7,9 +7,8 @@ use std::collections::BTreeMap;
 
 use super::{Backlog, Letters, Task};
 use crate::error::Error;
-use crate::ids::{Partition, TaskId};
+use crate::ids::{Partition, Place, TaskId};
 use crate::record::Record;
-use crate::restore::Place;
 
 const INTERVAL_MS: i64 = 60 * 60_000;
 

@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::pass::Halt;
 use super::settle::require_fit;
-use super::{Cause, Failure};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
-use crate::record::{Outgoing, Record};
+use crate::record::{Cause, Failure, Outgoing, Record};
 use crate::store::{Cache, Key, Value, format};
 
 /// `K` is borrowed when written and owned when read.
@@ -79,7 +78,7 @@ impl Claims {
             Some(value) => Held { value, pass, is_stored: true },
             None => {
                 let value = format::with_deadline(&format::encode(&own).unwrap_or_default(), lifetime.end);
-                let size = Outgoing { key: Some(key), value: Some(&value), ..Outgoing::default() }.size();
+                let size = Outgoing::entry(key, Some(&value)).size();
                 require_fit("its key", size, self.max_bytes)?;
                 Held { value, pass, is_stored: false }
             }

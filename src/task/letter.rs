@@ -2,11 +2,10 @@
 
 use std::str::FromStr;
 
-use super::Failure;
 use super::transit::{Transit, lineage};
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Partition, Source};
-use crate::record::{Header, HeaderBuf, Headers, Record};
+use crate::record::{Failure, Header, HeaderBuf, Headers, Record};
 use crate::topology::{Plan, StreamPlan};
 
 // The first five are the ones that Kafka Streams writes.
@@ -230,7 +229,7 @@ impl<'a> Sender<'a> {
                 attempts: number(text(ATTEMPTS))?,
                 redrives: number(text(REDRIVES))?,
                 written: record.timestamp.unwrap_or(0),
-                was_parked_in_doubt: text(EXCEPTION) == Some(super::Cause::InDoubt.name()),
+                was_parked_in_doubt: text(EXCEPTION) == Some(crate::record::Cause::InDoubt.name()),
                 ..Trip::first(record.offset, Generation(number(text(GENERATION))?))
             };
             Some(Letter {

@@ -11,7 +11,7 @@ use super::bench::{Arrival, Workbench};
 use super::pass::{Halt, Pass};
 use super::state::{misfit, unstorable};
 use crate::error::Error;
-use crate::ids::Source;
+use crate::ids::{Offset, Partition, Source};
 use crate::store::{Key, Kind, StoreName, Value, format};
 
 /// Each part of a memo is a record of the ledger, beside a key that fitted one already.
@@ -73,8 +73,17 @@ impl Pass<'_> {
 fn key_of(Arrival { record, trip, .. }: Arrival<'_>, part: usize) -> Key {
     // Not the origin in a transit, which several records may share.
     let (partition, offset) = super::letter::Trip { transit: None, ..*trip }.origin_of(record);
-    let mut key = StoreName::new(Kind::Memo, "").key(record.key.unwrap_or_default());
-    key.extend_from_slice(&format::encode(&(partition, offset, trip.generation, part)).unwrap_or_default());
+    key_with(record.key.unwrap_or_default(), &(partition, offset, trip.generation, part))
+}
+
+/// What the keys of an input record's memos begin with.
+pub(crate) fn memos_of(record_key: &[u8], partition: Partition, offset: Offset) -> Key {
+    key_with(record_key, &(partition, offset))
+}
+
+fn key_with(record_key: &[u8], suffix: &impl Serialize) -> Key {
+    let mut key = StoreName::new(Kind::Memo, "").key(record_key);
+    key.extend_from_slice(&format::encode(suffix).unwrap_or_default());
     key
 }
 

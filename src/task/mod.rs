@@ -7,7 +7,6 @@ mod checkpoint;
 mod claims;
 mod clock;
 mod erased;
-mod failure;
 mod fates;
 mod intake;
 mod letter;
@@ -21,6 +20,7 @@ mod redrive;
 mod rehearsal;
 mod seal;
 mod settle;
+mod stamp;
 mod state;
 mod timer_index;
 mod timers;
@@ -32,23 +32,23 @@ mod watermark;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(crate) use backlog::{Backlog, Outages};
+pub(crate) use backlog::Backlog;
 pub(crate) use census::Census;
-pub(crate) use checkpoint::{Annex, Checkpoint, Errand, Mark, Obedience, Stamp};
+pub(crate) use checkpoint::{Annex, Checkpoint, Errand, Mark, Obedience};
 pub(crate) use claims::Claim;
-pub(crate) use failure::{Cause, Failure};
 pub(crate) use fates::{Letters, State};
 pub(crate) use letter::{GENERATION, Letter, ORIGIN, REPUBLISHED, Sender};
-pub(crate) use memo::Once;
+pub(crate) use memo::{Once, memos_of};
 pub(crate) use pass::{Entry, Flow, Gate, Halt, Pass, Step, read_answer};
 pub(crate) use progress::Skip;
 pub(crate) use redrive::Outstanding;
 pub(crate) use rehearsal::Rehearsal;
 pub(crate) use seal::TaskBatch;
 pub(crate) use settle::Report;
+pub(crate) use stamp::Stamp;
 pub(crate) use state::{misfit, read_state, storable, unstorable};
 pub(crate) use timers::TimerPlan;
-pub(crate) use waitlist::{Queue, Slot};
+pub(crate) use waitlist::Queue;
 
 use bench::{Arrival, Workbench};
 use letter::Trip;
@@ -58,12 +58,12 @@ use settle::{Filling, Settled};
 use waitlist::{Alarms, Waitlist};
 
 use crate::error::Error;
-use crate::guard::{Lane, Question, Verdict};
+use crate::guard::{Lane, Question, Verdict, journal};
 use crate::hush::Hush;
-use crate::ids::{Offset, Source, TaskId};
+use crate::ids::{Offset, Slot, Source, TaskId};
 use crate::orders::{Erasures, Rules};
 use crate::record::{HeaderBuf, OwnedRecord, Record};
-use crate::store::{Cache, Key, Kind, Positions, Space, Storage, Value, journal};
+use crate::store::{Cache, Key, Kind, Positions, Storage, Value};
 use crate::time::millis;
 use crate::topology::{Facts, Plan, StreamPlan};
 
@@ -136,7 +136,7 @@ pub(crate) struct Task {
     questions: Vec<(Question, Slot, Lane)>,
     awaited_answers: usize,
     has_changed: bool,
-    has_sealed: bool,
+    last_sealed: Option<i64>,
     must_commit_first: bool,
 }
 
@@ -158,10 +158,7 @@ impl Task {
         let mut task = Self {
             id,
             positions,
-            doubted: money::Doubted::read(
-                &*storage,
-                Space::new(plan.name(plan.streams[id.stream].input), id.partition),
-            )?,
+            doubted: money::Doubted::read(&*storage, plan.space(id))?,
             journal_restored_to: checkpoint.account.journal_end,
             turn: (trackers.iter().map(Tracker::last_turn).max().unwrap_or(0) + 1, Source::Input),
             trackers,
@@ -184,7 +181,7 @@ impl Task {
             questions: Vec::new(),
             awaited_answers: 0,
             has_changed: has_moved,
-            has_sealed: false,
+            last_sealed: None,
             must_commit_first: has_moved,
             plan,
         };

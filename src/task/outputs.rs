@@ -4,9 +4,8 @@ use super::letter::{self, Sender, Trip};
 use super::progress::{Progress, Skip};
 use super::settle::{Filling, require_fit};
 use super::transit::{Transit, lineage};
-use super::{Cause, Failure};
 use crate::ids::{Generation, Partition};
-use crate::record::{Header, Outgoing, Record};
+use crate::record::{Cause, Failure, Header, Outgoing, Record};
 
 fn is_trace_header(header: &Header<'_>) -> bool {
     const NAMES: [&str; 6] = ["traceparent", "tracestate", "baggage", "b3", "uber-trace-id", "x-amzn-trace-id"];

@@ -13,12 +13,11 @@ use super::bench::{Arrival, Workbench};
 use super::claims::{Claims, Ruling};
 use super::letter::Trip;
 use super::progress::{Progress, Skip, Write};
-use super::{Cause, Failure};
 use crate::codec::{CodecError, Encode};
 use crate::error::Error;
 use crate::guard::Question;
 use crate::ids::{Partition, TaskId, TopicId};
-use crate::record::{Outgoing, Record};
+use crate::record::{Cause, Failure, Outgoing, Record};
 use crate::store::{Key, Storage, StoreName, Value, format};
 use crate::time::millis;
 use crate::topology::StreamPlan;
@@ -251,7 +250,7 @@ impl<'a> Pass<'a> {
     /// Keeps a value that expires for the record's key, if it has one and the ledger takes it.
     pub(crate) fn remember(&mut self, store: &StoreName, value: Value, is_new: bool) -> Result<(), Error> {
         let Some(key) = self.record.key.map(|key| store.key(key)) else { return Ok(()) };
-        let size = Outgoing { key: Some(&key), value: Some(&value), ..Outgoing::default() }.size();
+        let size = Outgoing::entry(&key, Some(&value)).size();
         let kept = if is_new { None } else { self.stored(&key)? };
         let to_outlast = kept.and_then(|it| format::deadline(&it)).unwrap_or(self.unix_ms);
         if size <= self.bench.max_ledger_bytes && !format::has_expired(&value, to_outlast) {

@@ -2,11 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::Failure;
 use super::memo::Memo;
 use super::pass::{Flow, Pass};
 use crate::ids::Partition;
-use crate::record::Outbox;
+use crate::record::{Failure, Outbox};
 use crate::store::{Key, Value};
 
 pub(super) type Parked = Box<dyn FnOnce(&mut Pass<'_>) -> Flow + Send>;

@@ -44,7 +44,7 @@ impl Task {
     }
 
     pub(crate) fn last_sealed(&self) -> Option<i64> {
-        self.has_sealed.then_some(self.filling.sealed_at)
+        self.last_sealed
     }
 
     pub(crate) fn must_commit_first(&self) -> bool {
@@ -64,7 +64,7 @@ impl Task {
         }
         account.cache_hits += self.filling.report.tally.cache_hits;
         account.duplicates += self.filling.report.tally.duplicates;
-        (self.has_changed, self.has_sealed) = (false, true);
+        (self.has_changed, self.last_sealed) = (false, Some(unix_ms));
         self.filling.sealed_at = unix_ms.max(self.filling.sealed_at + 1);
         self.checkpoint.sequence += 1;
         let offset = self.trackers[Source::Input.index()].first_unfinished();

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
+use super::Backlog;
 use super::bench::{Arrival, Workbench};
 use super::letter::{self, Sender, Trip};
 use super::progress::{Progress, Skip};
 use super::redrive::ticket_key;
-use super::{Backlog, Cause, Failure};
 use crate::ids::{Source, TaskId};
-use crate::record::{HeaderBuf, Outbox, Outgoing, Record};
+use crate::record::{Cause, Failure, HeaderBuf, Outbox, Outgoing, Record};
 use crate::store::format;
 use crate::telemetry::Tally;
 use crate::topology::{Facts, Plan};

@@ -21,7 +21,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn write(&mut self, key: Key, value: Value, is_a_new_timer: bool) -> Flow {
-        let size = Outgoing { key: Some(&key), value: Some(&value), ..Outgoing::default() }.size();
+        let size = Outgoing::entry(&key, Some(&value)).size();
         require_fit("its state", size, self.bench.max_state_bytes)?;
         match self.progress.writes.iter_mut().rfind(|write| write.key == key).filter(|write| !write.is_kept) {
             Some(write) => (write.value, write.is_a_new_timer) = (value, write.is_a_new_timer || is_a_new_timer),

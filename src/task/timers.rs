@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::Task;
 use super::letter::Trip;
 use super::pass::{Flow, Gate, Pass};
 use super::progress::{Progress, Write};
-use super::{Cause, Failure, Slot, Task};
 use crate::error::Error;
-use crate::ids::Source;
-use crate::record::{Headers, OwnedRecord, Record};
+use crate::ids::{Slot, Source};
+use crate::record::{Cause, Failure, Headers, OwnedRecord, Record};
 use crate::store::{StoreName, Value, format};
 use crate::topology::StreamPlan;
 

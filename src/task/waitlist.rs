@@ -7,16 +7,12 @@ use slab::Slab;
 
 use super::letter::Trip;
 use super::progress::Progress;
-use crate::ids::{Offset, Partition, Source};
+use crate::ids::{Offset, Partition, Slot, Source};
 use crate::record::OwnedRecord;
 use crate::store::Key;
 
 const MOST_SPARES: usize = 256;
 const LARGEST_SPARE: usize = 1024;
-
-/// Names an unfinished record within its task.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Slot(usize);
 
 pub(super) struct Unfinished {
     pub(super) record: OwnedRecord,

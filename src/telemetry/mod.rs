@@ -12,8 +12,9 @@ pub(crate) use gauges::Gauges;
 pub(crate) use help::describe;
 pub use tally::Tally;
 
+use crate::record::Cause;
 use crate::status::CallVitals;
-use crate::task::{Cause, Report};
+use crate::task::Report;
 use crate::time::age;
 
 pub(crate) struct CommitMetrics {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::log::Log;
-use crate::ids::{Offset, Partition, TopicId};
+use crate::ids::{Offset, Partition, Place, TopicId};
 use crate::record::{Outgoing, Record};
-use crate::restore::{GroupOffset, Place};
+use crate::restore::GroupOffset;
 use crate::topology::{Facts, Plan, TopicFacts};
 
 /// A transactional id, which is also a static member's.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::cluster::Identity;
 use crate::error::Error;
 use crate::record::Outbox;
 use crate::store::{Key, Space, Storage, Value, Visitor};
+use crate::sync::lock;
 
 type Spaces = HashMap<[u8; Space::LENGTH], BTreeMap<Key, Value>>;
 
@@ -23,7 +24,7 @@ impl Disk {
     }
 
     pub(super) fn spaces(&self) -> MutexGuard<'_, Spaces> {
-        self.spaces.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.spaces)
     }
 }
 

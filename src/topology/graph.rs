@@ -1,10 +1,11 @@
 //! The steps of a topology as they are declared, and the wires that join them once all are known.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::guard::Service;
 use crate::ids::{ExternalId, TopicId};
+use crate::sync::lock;
 use crate::task::{Entry, Step, TimerPlan};
 
 /// A node's inputs have lower numbers than it has.
@@ -168,9 +169,4 @@ impl Graph {
             self.externals.len() - 1
         }))
     }
-}
-
-/// No code of the user's runs under these locks.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

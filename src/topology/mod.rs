@@ -19,7 +19,7 @@ pub use describe::Description;
 pub use external::External;
 pub(crate) use graph::{Holds, Routes, StorePlan};
 pub(crate) use plan::{
-    Facts, Inlet, InletKind, NamedStep, Plan, Role, StreamPlan, TopicFacts, is_a_kafka_name, require_name,
+    Facts, Inlet, InletKind, NamedStep, Plan, REPARTITION, Role, StreamPlan, TopicFacts, is_a_kafka_name, require_name,
 };
 pub use steps::{Context, Recall, Sourced, Timer, Trigger};
 pub use stream::{InputKey, Partitioned, Rekeyed, Stream};
@@ -101,7 +101,7 @@ impl Topology {
         Stream::read(self, graph::Op::Stream(topic.into()), Vec::new(), codec)
     }
 
-    /// The last value of each key in `topic`, which should be compacted. A tombstone deletes its key.
+    /// The last value of each key in `topic`, which must be compacted, or keep its records for ever. A tombstone deletes its key.
     ///
     /// It is read from its start, whatever `start_from` says. Each task holds one partition, so a stream that joins it
     /// needs as many partitions and the same partitioner. Its store has the topic's name, and keeps the values' own bytes.
@@ -136,7 +136,7 @@ impl Topology {
     }
 
     fn graph(&self) -> MutexGuard<'_, graph::Graph> {
-        graph::lock(&self.0)
+        crate::sync::lock(&self.0)
     }
 
     fn into_graph(self) -> graph::Graph {

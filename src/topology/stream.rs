@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Topology;
 use super::graph::{Node, NodeId, Op, Port, Wiring};
 use crate::codec::Decode;
-use crate::record::Record;
-use crate::task::{Cause, Flow, Halt, Pass, Skip, Step};
+use crate::record::{Cause, Record};
+use crate::task::{Flow, Halt, Pass, Skip, Step};
 
 /// Values of type `V` on their way from topics to topics. `K` says whether their key is still the one that chose their
 /// partition.

@@ -128,3 +128,20 @@ fn an_erased_event_does_not_go_back_into_state_that_comes_before_its_call() {
     job.run_until_idle();
     assert_eq!(texts(&job.output()), ["gone 1", "stays 2", "stays 1"]);
 }
+
+#[test]
+fn what_a_step_that_ran_once_gave_for_an_erased_event_leaves_and_that_of_its_neighbour_stays() {
+    let topology = umavez::Topology::new();
+    let risk = external(&topology, "risk", Guard::default());
+    let events = topology.stream("in", Text).dedup_by(|event| id_of(event));
+    let counted = events.stateful_once("counts", |event, count| format!("{event} is number {}", add_one(count)));
+    counted.call(&risk, |event| id_of(event)).map(|(event, _)| event).to("out", Text);
+    let mut job = TestDriver::with(topology, setup()).unwrap();
+    job.reply_to_all(|_| Reply::error(CallError::permanent("422")));
+    ["gone", "stays"].into_iter().for_each(|id| job.send("card", id));
+    job.run_until_idle();
+    assert!(is_kept(&job, &STORES, "gone is number 1"));
+    job.forget_id("gone");
+    job.run_until_idle();
+    assert!(!is_kept(&job, &STORES, "gone") && is_kept(&job, &STORES, "stays is number 2"));
+}

@@ -13,7 +13,8 @@ use super::trace::{Sought, Subjects};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::orders::{Criteria, Way};
-use crate::task::{Cause, Letter, Letters, State};
+use crate::record::Cause;
+use crate::task::{Letter, Letters, State};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]

@@ -88,7 +88,7 @@ impl Moves<'_> {
         &self,
         mut write: impl FnMut(Partition, &[u8], &[u8]) -> Result<(), Error>,
     ) -> Result<Counts, Error> {
-        let (mut counts, claims) = (Counts::default(), StoreName::new(Kind::Claim, ""));
+        let (mut counts, claims) = (Counts::default(), StoreName::claims());
         let mut copy = |to, key: &[u8], value: &[u8], count: &mut u64| match self.unexpired(to, key)? {
             None => write(to, key, value).map(|()| *count += 1),
             Some(_) => Ok(()),
@@ -145,13 +145,5 @@ impl Moves<'_> {
             write(to, key, value)
         })?;
         Ok(counts)
-    }
-}
-
-#[test]
-fn keys_go_where_java_puts_them() {
-    // The hashes are those of Kafka's own UtilsTest.
-    for (key, hash) in [("21", -973_932_308i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
-        assert_eq!(Partition::of_key(key.as_bytes(), 1_000_003), Partition((hash & i32::MAX) % 1_000_003));
     }
 }

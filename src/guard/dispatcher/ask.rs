@@ -10,7 +10,7 @@ use crate::guard::call::{Purpose, Request, Subject};
 use crate::guard::doubt::Doubt;
 use crate::guard::health::Lane;
 use crate::guard::policy::{Guard, InDoubt};
-use crate::task::Slot;
+use crate::ids::Slot;
 use crate::time::{Now, millis};
 use crate::trace::Trace;
 

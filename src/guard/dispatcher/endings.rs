@@ -10,8 +10,8 @@ use crate::guard::breaker::Sign;
 use crate::guard::call::{CallError, Purpose, Response, Responses, Subject, Ticket};
 use crate::guard::doubt::{Doubt, Finding};
 use crate::guard::policy::{Guard, InDoubt};
+use crate::record::{Cause, Failure};
 use crate::store::Value;
-use crate::task::{Cause, Failure};
 use crate::time::{Now, millis};
 
 /// An attempt's end for one question, with no answer.

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 use crate::guard::account::{Bill, Weight};
 use crate::guard::call::{Attempt, Subject, Ticket};
 use crate::guard::doubt::Doubt;
+use crate::ids::Slot;
+use crate::record::Failure;
 use crate::store::Value;
-use crate::task::{Failure, Slot};
 
 pub(crate) enum Action {
     Start(Attempt),

@@ -10,7 +10,7 @@ use super::job::Job;
 use super::oracle::{self, Oracle};
 use super::provider::Ledger;
 use crate::engine::Batch;
-use crate::restore::Place;
+use crate::ids::Place;
 use crate::testing::Reply;
 use crate::testing::disk::Disk;
 use crate::testing::fate::{Chance, CommitFault, Fate, Hop, Sight};

@@ -3,16 +3,13 @@
 use super::World;
 use crate::ids::{Offset, Partition, TopicId};
 use crate::orders::{self, Action, Criteria, Erasure, Order, Settlement, Way};
-use crate::record::Outgoing;
 use crate::store::format;
 use crate::testing::fate::Fate;
 
 impl<F: Fate> World<F> {
     pub(in crate::testing) fn give(&mut self, order: &Order) -> Offset {
-        let (topic, timestamp, value) =
-            (self.plan.streams[0].orders, self.now().unix_ms, format::encode(order).unwrap_or_default());
-        let (key, value, partition) = (Some(orders::KEY), Some(&*value), Some(Partition(0)));
-        self.cluster.append(Outgoing { topic, partition, timestamp, key, value, ..Outgoing::default() })
+        let value = format::encode(order).unwrap_or_default();
+        self.cluster.append(orders::record(self.plan.streams[0].orders, &value, self.now().unix_ms))
     }
 
     pub(in crate::testing) fn order(&mut self, action: Action) -> Offset {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::{Pid, World};
 use crate::engine::Event;
-use crate::ids::{Offset, TaskId};
+use crate::ids::{Offset, Place, TaskId};
 use crate::record::{Feed, Fetched};
-use crate::restore::{Cluster, GroupOffset, Interrupted, Place, Point, Reader, Span, Until, restore};
+use crate::restore::{Cluster, GroupOffset, Interrupted, Point, Reader, Span, Until, restore};
 use crate::testing::cluster::MemoryCluster;
 use crate::testing::fate::{Chance, Fate, Hop, Sight};
 use crate::testing::log::{Cursor, Log};

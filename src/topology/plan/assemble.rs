@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Inlet, InletKind, NamedStep, Onward, Plan, Role, StreamPlan, require_distinct, require_name};
+use super::{Inlet, InletKind, NamedStep, Onward, Plan, REPARTITION, Role, StreamPlan, require_distinct, require_name};
 use crate::error::Error;
 use crate::ids::TopicId;
 use crate::time::DAY;
@@ -100,7 +100,7 @@ impl Plan {
                 Op::Repartition(name) => {
                     let (is_timed, has_ids) = (layout.is_timed(id), layout.leads_to(id, Within::Topology, has_ids));
                     Vec::extend(&mut onward, wiring.topics.iter().map(|&topic| Onward { topic, is_timed, has_ids }));
-                    shape.insert(format!("{name}-repartition"), "a repartition".into());
+                    shape.insert(format!("{name}{REPARTITION}"), "a repartition".into());
                 }
                 Op::Sink(_) => wiring.topics.into_iter().for_each(|topic| add_once(&mut outputs, topic)),
                 _ => {}
@@ -170,7 +170,7 @@ impl Plan {
 fn name_of(op: &Op) -> String {
     match op {
         Op::Stream(topic) | Op::Table(topic) | Op::GlobalTable(topic) => topic.clone(),
-        Op::Repartition(name) | Op::Repartitioned(name) => format!("{name}-repartition"),
+        Op::Repartition(name) | Op::Repartitioned(name) => format!("{name}{REPARTITION}"),
         _ => String::new(),
     }
 }

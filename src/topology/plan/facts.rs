@@ -3,11 +3,18 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::ids::TopicId;
+use crate::ids::{Partition, Place, TopicId};
 
 /// Indexed by topic.
 #[derive(Clone, Debug)]
 pub(crate) struct Facts(pub(crate) Arc<[TopicFacts]>);
+
+impl Facts {
+    /// All its partitions.
+    pub(crate) fn places(&self, topic: TopicId) -> impl Iterator<Item = Place> + use<> {
+        (0..self[topic].partitions).map(move |partition| (topic, Partition(partition)))
+    }
+}
 
 impl std::ops::Index<TopicId> for Facts {
     type Output = TopicFacts;

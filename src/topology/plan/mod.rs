@@ -17,7 +17,8 @@ use super::layout::Layout;
 use crate::config::Config;
 use crate::error::{Error, require};
 use crate::guard::Service;
-use crate::ids::TopicId;
+use crate::ids::{TaskId, TopicId};
+use crate::store::Space;
 
 pub(crate) struct Plan {
     pub(crate) config: Config,
@@ -28,7 +29,14 @@ pub(crate) struct Plan {
     pub(crate) retired: Vec<String>,
 }
 
+/// After its name, in the names of its topic and of its part of a shape.
+pub(crate) const REPARTITION: &str = "-repartition";
+
 impl Plan {
+    pub(crate) fn space(&self, task: TaskId) -> Space {
+        Space::new(self.name(self.streams[task.stream].input), task.partition)
+    }
+
     pub(crate) fn new(topology: Topology, config: Config) -> Result<Self, Error> {
         Self::among(Vec::new(), topology, config)
     }

@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 
 use crate::guard::{Question, Service, Subject};
 use crate::ids::ExternalId;
+use crate::record::Failure;
 use crate::store::{Kind, StoreName, Value, format};
-use crate::task::{Failure, Flow, Gate, Pass, Step};
+use crate::task::{Flow, Gate, Pass, Step};
 use crate::time::millis;
 use crate::topology::graph::Op;
 use crate::topology::{External, Stream};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::store::{Kind, StoreName};
+use crate::store::StoreName;
 use crate::task::Skip;
 use crate::time::DAY;
 use crate::topology::graph::{Op, Routes};
@@ -27,7 +27,7 @@ impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
     }
 
     fn route<Id: Into<String>>(self, which: Routes, id: impl Fn(&V) -> Id + Send + Sync + 'static) -> Self {
-        let claims = StoreName::new(Kind::Claim, "");
+        let claims = StoreName::claims();
         self.then(Op::Route(which), move |pass, value, next| {
             let is_meant = which == Routes::All || pass.original().key.is_none_or(<[u8]>::is_empty);
             if is_meant && pass.send_to_the_partition_of(&id(&value).into(), &claims)? {
@@ -53,7 +53,7 @@ impl<'t, V: Send + 'static, K> Stream<'t, V, K> {
         expiry: Duration,
         id: impl Fn(&V) -> Id + Send + Sync + 'static,
     ) -> Self {
-        let claims = StoreName::new(Kind::Claim, "");
+        let claims = StoreName::claims();
         self.then(Op::Dedup(expiry), move |pass, value, next| {
             let Some(key) = pass.key_for_id(&claims, &id(&value).into())? else { return Ok(()) };
             if pass.claim(key, expiry)? { next(pass, value) } else { pass.skip(Skip::Duplicate) }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::codec::{Decode, Encode, Shared};
-use crate::task::{Cause, Failure, Gate};
+use crate::record::{Cause, Failure};
+use crate::task::Gate;
 use crate::topology::Stream;
 use crate::topology::graph::{NodeId, Op};
 

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 
 use crate::codec::Decode;
-use crate::record::Record;
+use crate::record::{Cause, Failure, Record};
 use crate::store::Key;
-use crate::task::{Cause, Failure, Halt};
+use crate::task::Halt;
 use crate::topology::graph::Op;
 use crate::topology::{Rekeyed, Stream};
 

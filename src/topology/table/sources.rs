@@ -8,9 +8,9 @@ use serde_bytes::ByteBuf;
 
 use super::{Change, Getter, Table};
 use crate::codec::{Decode, Ignored};
-use crate::record::Headers;
+use crate::record::{Cause, Headers};
 use crate::store::{Kind, StoreName, format};
-use crate::task::{Cause, Gate, Halt, Once, Pass, Skip, Step, read_state};
+use crate::task::{Gate, Halt, Once, Pass, Skip, Step, read_state};
 use crate::topology::graph::{Holds, Op, Port, StorePlan, Wiring};
 use crate::topology::{Partitioned, Stream, Topology};
 

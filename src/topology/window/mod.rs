@@ -20,7 +20,8 @@ pub use trailing::Trailing;
 
 use super::graph::{Holds, NodeId, Op, Port, StorePlan, Wiring};
 use super::{Stream, Topology};
-use crate::task::{Cause, Failure, Flow, Halt, Pass, Skip, Step};
+use crate::record::{Cause, Failure};
+use crate::task::{Flow, Halt, Pass, Skip, Step};
 use crate::time::{LONGEST, millis};
 
 /// In milliseconds since 1970.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::{Kind, StoreName, Value, format};
 use crate::task::{Halt, Pass, storable};
+use crate::time::overlap;
 
 const LEAST_PAGE: usize = 16;
 const MOST_HEAD_BYTES: usize = 256 << 10;
@@ -91,10 +92,6 @@ impl Shelf {
         let times = times.clone().min().zip(times.max());
         Ok(times.zip(due).map(|((first, last), due)| Page { number, times: first..=last, due, sum }))
     }
-}
-
-fn overlap(a: &RangeInclusive<i64>, b: &RangeInclusive<i64>) -> bool {
-    a.start() <= b.end() && b.start() <= a.end()
 }
 
 impl<T: Serialize + DeserializeOwned> Series<'_, T> {

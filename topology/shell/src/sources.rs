@@ -12,7 +12,7 @@ use toml::de::{DeTable, DeValue};
 /// One setting, as text.
 pub struct Given {
     /// As the user wrote it.
-    pub origin: String,
+    origin: String,
     /// Trimmed, and not empty.
     pub text: String,
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::format::{self, FormatError};
-use super::{Key, Value};
+use super::{Account, Usage};
 use crate::error::Error;
-use crate::guard::{Account, Usage};
 use crate::record::Record;
+use crate::store::format::{self, FormatError};
+use crate::store::{Key, Value};
 
 /// A record is a list of these.
 #[derive(Serialize, Deserialize)]

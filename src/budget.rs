@@ -7,7 +7,7 @@ pub(crate) struct Budget(pub(crate) usize);
 
 impl Budget {
     /// For each of `tasks`, so that one stuck partition cannot starve the others.
-    pub(super) fn unfinished(self, source: Source, tasks: usize) -> usize {
+    pub(crate) fn unfinished(self, source: Source, tasks: usize) -> usize {
         let all = match source {
             Source::Input | Source::Joined(_) => self.0 / 4,
             Source::DeadLetters => self.0 / 16,
@@ -20,7 +20,7 @@ impl Budget {
         self.0 / 8
     }
 
-    pub(super) fn cache(self) -> usize {
+    pub(crate) fn cache(self) -> usize {
         self.0 / 4
     }
 
