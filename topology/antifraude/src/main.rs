@@ -24,6 +24,10 @@ use umavez::cli::Console;
 use crate::provider::Provider;
 use crate::settings::Settings;
 
+/// A call's memory is taken on one thread and freed on another, which glibc does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(version, about)]
 struct Program {

@@ -114,10 +114,21 @@ impl Cluster {
         Ok(ends.collect::<Result<Vec<_>, _>>()? == extents)
     }
 
+    /// Reads the whole of a topic that exists or soon will, with `read_committed`.
+    pub fn follow(&self, topic: &str) -> anyhow::Result<BaseConsumer> {
+        let (consumer, mut list) = (self.consumer("reader", "read_committed")?, TopicPartitionList::new());
+        list.add_partition_range(topic, 0, eventually(|| self.extents(topic))?.len() as i32 - 1);
+        list.set_all_offsets(Offset::Beginning)?;
+        consumer.fetch_metadata(Some(topic), TIMEOUT)?;
+        consumer.assign(&list)?;
+        Ok(consumer)
+    }
+
     fn consumer(&self, group: &str, isolation: &str) -> anyhow::Result<BaseConsumer> {
         let mut settings = self.settings();
         settings.set("group.id", group).set("isolation.level", isolation).set("enable.auto.commit", "false");
-        Ok(settings.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "20").create()?)
+        settings.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "20");
+        Ok(settings.set("fetch.queue.backoff.ms", "10").create()?)
     }
 }
 
@@ -137,12 +148,16 @@ impl<'a> Group<'a> {
     /// For each partition, its committed offset (or else its first) and its end.
     pub fn positions(&self) -> anyhow::Result<Vec<(i64, i64)>> {
         let extents = self.cluster.extents(&self.topic)?;
-        let mut list = TopicPartitionList::new();
-        list.add_partition_range(&self.topic, 0, extents.len() as i32 - 1);
-        let committed = self.consumer.committed_offsets(list, TIMEOUT)?;
-        let offsets =
-            committed.elements().into_iter().map(|element| element.offset().to_raw().filter(|&offset| offset >= 0));
+        let offsets = self.committed(extents.len() as i32)?.into_iter();
         Ok(offsets.zip(extents).map(|(offset, (start, end))| (offset.unwrap_or(start), end)).collect())
+    }
+
+    /// Of the topic's first `partitions`, in one request.
+    pub fn committed(&self, partitions: i32) -> anyhow::Result<Vec<Option<i64>>> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_range(&self.topic, 0, partitions - 1);
+        let committed = self.consumer.committed_offsets(list, TIMEOUT)?;
+        Ok(committed.elements().iter().map(|element| element.offset().to_raw().filter(|&it| it >= 0)).collect())
     }
 
     /// The sum over the partitions.
@@ -189,11 +204,16 @@ impl ProducerContext for FirstFailure {
 impl Sender {
     /// Partitions by key as Java does.
     pub fn new(cluster: &Cluster, topic: &str) -> anyhow::Result<Self> {
+        Self::lingering(cluster, topic, Duration::from_millis(1))
+    }
+
+    /// The same, with batches that grow for so long.
+    pub fn lingering(cluster: &Cluster, topic: &str, linger: Duration) -> anyhow::Result<Self> {
         let mut settings = cluster.settings();
         settings
             .set("enable.idempotence", "true")
             .set("partitioner", "murmur2_random")
-            .set("linger.ms", "1")
+            .set("linger.ms", linger.as_millis().to_string())
             .set("compression.codec", "lz4");
         Ok(Self { topic: topic.to_owned(), producer: settings.create_with_context(FirstFailure::default())? })
     }
@@ -260,12 +280,7 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Waits for the topic to exist.
     pub fn new(cluster: &'a Cluster, topic: &str) -> anyhow::Result<Self> {
-        let (consumer, mut list) = (cluster.consumer("reader", "read_committed")?, TopicPartitionList::new());
-        list.add_partition_range(topic, 0, eventually(|| cluster.extents(topic))?.len() as i32 - 1);
-        list.set_all_offsets(Offset::Beginning)?;
-        consumer.fetch_metadata(Some(topic), TIMEOUT)?;
-        consumer.assign(&list)?;
-        Ok(Self { cluster, topic: topic.to_owned(), consumer, rows: Vec::new() })
+        Ok(Self { cluster, topic: topic.to_owned(), consumer: cluster.follow(topic)?, rows: Vec::new() })
     }
 
     /// Every record committed by now, in each partition's order.

@@ -1,7 +1,6 @@
 //! The demonstration, and its provider and generator as commands of their own.
 
 mod show;
-mod time_relay;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -25,14 +24,6 @@ enum Command {
         /// Commit the purchases to this PostgreSQL, for outbox-relay to publish. The table that it makes is dropped at the end
         #[arg(long, value_name = "URL")]
         outbox: Option<String>,
-    },
-    /// Time outbox-relay on a backlog, and from a commit to a reader
-    TimeRelay {
-        /// Kafka's bootstrap addresses
-        #[arg(long, default_value = "localhost:9092")]
-        brokers: String,
-        #[command(flatten)]
-        work: time_relay::Work,
     },
     /// Serve a risk provider that is slow, flaky, and bills every score
     ///
@@ -97,9 +88,6 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Show { brokers, outbox } => {
             show::run(&Cluster::connect(&brokers)?, outbox.as_deref(), &|| interrupt.is_finished())
-        }
-        Command::TimeRelay { brokers, work } => {
-            time_relay::run(&Cluster::connect(&brokers)?, &work, &|| interrupt.is_finished())
         }
         Command::Provider { listen, behaviour } => {
             let provider = Provider::start(listen, behaviour)?;

@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 /// What one score costs, in centavos.
 pub const PRICE: usize = 5;
 
+const SLOW: Duration = Duration::from_secs(1);
+
 /// How the provider behaves while it is up.
 #[derive(Clone, Copy, Debug, clap::Parser)]
 pub struct Behaviour {
@@ -41,6 +43,13 @@ pub struct Behaviour {
     /// The seed of latencies, errors and scores
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
+}
+
+impl Behaviour {
+    /// The mean time of a call.
+    pub fn mean_latency(&self) -> Duration {
+        self.latency.mul_f64(1.0 - self.slow) + SLOW.mul_f64(self.slow)
+    }
 }
 
 impl Default for Behaviour {
@@ -70,6 +79,8 @@ struct Books {
     refused: Option<String>,
     at_work: usize,
     scores: HashMap<String, Vec<f64>>,
+    /// By event id, while somebody wants them.
+    delays: Option<HashMap<String, Duration>>,
     bill: Bill,
 }
 
@@ -94,6 +105,7 @@ impl Provider {
             refused: None,
             at_work: 0,
             scores: HashMap::new(),
+            delays: None,
             bill: Bill::default(),
         };
         let provider = Self { books: Arc::new(Mutex::new(books)), address: listener.local_addr()? };
@@ -132,6 +144,11 @@ impl Provider {
         self.books().refused = event_id.map(str::to_owned);
     }
 
+    /// Begins to note how long it takes over each event, and gives what it has noted since the last call.
+    pub fn take_delays(&self) -> HashMap<String, Duration> {
+        self.books().delays.replace(HashMap::new()).unwrap_or_default()
+    }
+
     /// The totals so far.
     pub fn bill(&self) -> Bill {
         self.books().bill
@@ -146,8 +163,10 @@ impl Provider {
 impl Books {
     fn answer(&mut self, event_id: String) -> (Duration, Option<f64>) {
         let is_slow = self.random.f64() < self.behaviour.slow;
-        let delay =
-            if is_slow { Duration::from_secs(1) } else { self.behaviour.latency.mul_f64(0.5 + self.random.f64()) };
+        let delay = if is_slow { SLOW } else { self.behaviour.latency.mul_f64(0.5 + self.random.f64()) };
+        if let Some(delays) = &mut self.delays {
+            *delays.entry(event_id.clone()).or_default() += delay;
+        }
         if self.is_down || self.random.f64() < self.behaviour.errors {
             return (delay, None);
         }

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use crate::kafka::Sender;
 
 const MERCHANTS: [&str; 5] =
@@ -24,6 +22,12 @@ pub struct Mix {
     /// The share that is followed by a record that is not JSON
     #[arg(long, default_value_t = 0.0005)]
     pub malformed: f64,
+    /// The least length of an event id. A UUID has 36
+    #[arg(long, default_value_t = 0)]
+    pub id_bytes: usize,
+    /// The length of a note in each
+    #[arg(long, default_value_t = 0)]
+    pub note_bytes: usize,
     /// Another seed gives other event ids
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -108,14 +112,22 @@ impl Generator {
     fn send_purchase(&self, number: u64) -> anyhow::Result<()> {
         let mut random = fastrand::Rng::with_seed(self.mix.seed.rotate_left(32) ^ number);
         let card = format!("card-{}", random.u32(..self.mix.cards));
-        let purchase = json!({
-            "eventId": format!("{:016x}-{number}", random.u64(..)),
-            "cardId": card,
-            "amountCents": random.u32(100..200_000),
-            "currency": "BRL",
-            "merchant": random.choice(MERCHANTS),
-            "occurredAt": jiff::Timestamp::from_second(FIRST_SECOND + (number / 100) as i64)?,
-        });
-        self.sender.send(&card, &purchase.to_string())
+        let (prefix, digits) = (random.u64(..), self.mix.id_bytes.saturating_sub(17));
+        let (cents, merchant) = (random.u32(100..200_000), MERCHANTS[random.usize(..MERCHANTS.len())]);
+        let time = jiff::Timestamp::from_second(FIRST_SECOND + (number / 100) as i64)?;
+        let mut purchase = format!(
+            r#"{{"amountCents":{cents},"cardId":"{card}","currency":"BRL","eventId":"{prefix:016x}-{number:0digits$}","merchant":"{merchant}","occurredAt":"{time}""#
+        );
+        if self.mix.note_bytes > 0 {
+            purchase.push_str(r#","note":""#);
+            purchase.extend(std::iter::repeat_with(|| random.alphanumeric()).take(self.mix.note_bytes).chain(['"']));
+        }
+        purchase.push('}');
+        self.sender.send(&card, &purchase)
     }
+}
+
+/// Which of a generator's purchases has this id.
+pub fn number_of(event_id: &str) -> Option<usize> {
+    event_id.rsplit_once('-')?.1.parse().ok()
 }
