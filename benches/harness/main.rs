@@ -49,7 +49,7 @@ struct Options {
     outbox: Option<String>,
     #[arg(long, hide = true)]
     peer: PathBuf,
-    /// Keeps the latest table of each workload, and their chart.
+    /// Keeps the latest table of each workload at its full size, and their chart.
     #[arg(long, hide = true)]
     results: PathBuf,
 }
@@ -90,6 +90,9 @@ fn main() -> anyhow::Result<()> {
         let table = rig.measure(workload).context(workload.name)?;
         println!("{table}");
         has_broken |= !table.ours().breaches.is_empty();
+        if rig.options.alone || rig.options.scale != 1.0 {
+            continue;
+        }
         let latest = table.keep_in(&rig.options.results.join("latest.json"))?;
         let shown = all.iter().filter_map(|it| latest.get(it.name));
         std::fs::write(rig.options.results.join("performance.svg"), chart::draw(shown))?;

@@ -44,8 +44,8 @@ pub(crate) fn commands(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
         ("plan", ""),
         ("check", ""),
         ("status", ""),
-        ("pause", "--yes"),
-        ("resume", "--yes"),
+        ("pause", ""),
+        ("resume", ""),
         ("explain", &an_event_id(run)?),
         ("replay --dry-run", "--from-start"),
         ("replay --output-topic", &format!("{trial} --from-start --yes")),
@@ -63,7 +63,9 @@ pub(crate) fn commands(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     run.report("records/s in a replay", rate);
     run.require(run.provider.bill().billed as u64 == run.workload.records, "paid once");
     await_no_lag(run).and_then(|()| run.stop())?;
-    time(run, "grow", &format!("--to {} --yes", 2 * run.workload.partitions))
+    time(run, "grow", &format!("--to {} --yes", 2 * run.workload.partitions))?;
+    // So that no other round takes the grown input for its own.
+    run.input.add(1)
 }
 
 /// Every purchase becomes a dead letter in an outage, and is decided once the provider is back.
@@ -82,7 +84,8 @@ pub(crate) fn letters(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     run.report(RATE, rate);
     run.report(CPU, cpu);
     run.report(MEMORY, to.usage.peak_mib);
-    run.stop()?;
+    run.drain().and_then(|()| run.stop())?;
+    run.require(run.provider.bill().billed_again == 0, "paid once");
     // Only a dead letter may leave its key's order.
     run.watcher.seen().breaches.remove("order per key");
     Ok(())
@@ -108,6 +111,7 @@ pub(crate) fn pages(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
         run.report(format!("ms for `{page}` at p99"), p99);
     }
     let watched = Mark::at(run, 0, Duration::ZERO, Run::outputs)?;
+    ensure!(run.outputs()? < run.workload.records, "the backlog was done too soon: raise --scale");
     run.report("records/s before", unwatched.since(from)?.0);
     run.report("records/s meanwhile", watched.since(unwatched)?.0);
     run.stop()

@@ -8,7 +8,7 @@ use umavez_demo::kafka::{TIMEOUT, eventually};
 use umavez_demo::outbox::Database;
 use umavez_demo::process::{Service, free_address, get, metric};
 
-use crate::run::{Run, Usage};
+use crate::run::{PATIENCE, Run, Usage};
 use crate::scenarios::percentiles_ms;
 use crate::workloads::MEMORY;
 
@@ -51,6 +51,7 @@ fn time_a_backlog(run: &mut Run<'_, '_>, database: &Database, relay: &mut Servic
     let page = || get(pages, "/metrics").map(|(_, page)| page).unwrap_or_default();
     while metric(&page(), "outbox_published_total") < backlog as f64 {
         relay.require_alive()?;
+        ensure!(began.elapsed() < PATIENCE.mul_f64(run.rig.options.scale.max(1.0)), "it is stuck:\n{}", relay.log());
         std::thread::sleep(Duration::from_millis(50));
     }
     eventually(|| {

@@ -14,8 +14,8 @@ use crate::results::Outcome;
 use crate::watcher::Watcher;
 use crate::workloads::{Job, UMAVEZ, Workload};
 
-/// With no progress, before a run fails.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// With no progress, before a run fails. A dead letter that has failed a redrive waits two minutes.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(150);
 
 pub(crate) struct Run<'a, 'rig> {
     pub(crate) rig: &'rig Rig,
@@ -81,8 +81,14 @@ impl<'a, 'rig> Run<'a, 'rig> {
     }
 
     pub(crate) fn play(mut self) -> anyhow::Result<Outcome> {
+        self.provider.clear_ledger(if self.workload.job == Job::Antifraude {
+            self.workload.records as usize
+        } else {
+            0
+        });
         let played = (self.workload.scenario)(&mut self);
         self.instances.clear();
+        self.provider.clear_ledger(0);
         self.outcome.breaches.extend(self.watcher.seen().breaches.iter().map(|it| it.to_string()));
         (self.outcome.digest, self.watcher) = (self.watcher.seen().digest, Watcher::default());
         played.and(self.rig.cluster.delete_topics(&self.id)).map(|()| self.outcome)

@@ -67,8 +67,12 @@ pub(crate) fn backlog(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
         run.reach(1, Run::outputs)?;
     }
     run.stop()?;
-    let is_whole = matches!(workload.job, Job::Other(_)) || run.outputs()? == workload.records;
-    run.require(is_whole || !is_finished, "an output for each record");
+    if is_finished && workload.job.writes_one_for_each() {
+        run.require(run.outputs()? == workload.records, "an output for each record");
+    } else if is_finished {
+        run.report("outputs for each record", run.outputs()? as f64 / workload.records as f64);
+    }
+    run.require(run.provider.most_at_once() <= workload.slots, "the limit of calls at once");
     run.require(run.provider.bill().billed_again == 0, "paid once");
     Ok(())
 }
@@ -140,7 +144,9 @@ pub(crate) fn crash(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     }
     run.drain().and_then(|()| run.stop())?;
     run.report(RECOVERY, percentiles_ms(recoveries)?[0] / 1e3);
-    run.report(PAID_AGAIN, run.provider.bill().billed_again as f64);
+    let paid_again = run.provider.bill().billed_again;
+    run.report(PAID_AGAIN, paid_again as f64);
+    run.require(paid_again <= KILLS as usize * 2 * run.workload.slots, "twice the slots for a kill");
     Ok(())
 }
 

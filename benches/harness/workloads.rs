@@ -17,6 +17,12 @@ pub(crate) enum Job {
     Other(&'static str),
 }
 
+impl Job {
+    pub(crate) fn writes_one_for_each(self) -> bool {
+        !matches!(self, Self::Other("finals" | "hopping" | "sessions" | "stream-join"))
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Workload {
     pub(crate) name: &'static str,

@@ -20,7 +20,7 @@ use super::tokens::sign_in;
 use crate::error::Error;
 use crate::ids::{Offset, Place, TopicId};
 use crate::restore::Interrupted;
-use crate::topology::{Facts, Plan, Role, StreamPlan};
+use crate::topology::{Facts, InletKind, Plan, Role, StreamPlan};
 
 /// Why a topic cannot be seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub(super) fn prepare(
     let admin = Admin::connect(plan, clients, patience)?;
     let facts = admin.prepare(inputs);
     super::discard(admin);
-    let inlets = plan.streams.iter().flat_map(|stream| &stream.inlets);
+    let inlets = plan.streams.iter().flat_map(|stream| &stream.inlets).filter(|it| it.kind != InletKind::Routed);
     facts.inspect(|facts| clients.note_partitions(inlets.map(|inlet| facts[inlet.topic].partitions as usize).sum()))
 }
 

@@ -42,6 +42,20 @@ fn a_failed_row_holds_back_only_its_aggregate_through_a_restart_until_it_is_mend
 }
 
 #[test]
+fn a_locked_row_is_published_once_although_its_aggregate_is_held_behind_it() {
+    let mut shop = Shop::with(USERS_TABLE, SMALL);
+    insert_one_too_large(&shop);
+    let idle = shop.postgres.session();
+    idle.run("BEGIN; SELECT FROM outbox_events WHERE payload = '1' FOR UPDATE").unwrap();
+    shop.relay.start_as("leading");
+    shop.relay.catch_up();
+    shop.insert(&[("card-b", "5")]);
+    assert_eq!(values(&shop.published()), ["1", "4", "5"]);
+    idle.run("COMMIT; DELETE FROM outbox_events WHERE status LIKE 'FAILED%'").unwrap();
+    assert_eq!(values(&shop.app.read(&shop.app.input, 4)), ["1", "4", "5", "3"]);
+}
+
+#[test]
 fn a_failure_is_marked_as_far_as_the_table_allows_and_deleting_the_row_frees_its_aggregate() {
     let short = USERS_TABLE.replace("status text", "status varchar(17)");
     let checked =

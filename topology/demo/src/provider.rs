@@ -78,6 +78,7 @@ struct Books {
     is_down: bool,
     refused: Option<String>,
     at_work: usize,
+    most_at_work: usize,
     scores: HashMap<String, Vec<f64>>,
     /// By event id, while somebody wants them.
     delays: Option<HashMap<String, Duration>>,
@@ -104,6 +105,7 @@ impl Provider {
             is_down: false,
             refused: None,
             at_work: 0,
+            most_at_work: 0,
             scores: HashMap::new(),
             delays: None,
             bill: Bill::default(),
@@ -147,6 +149,16 @@ impl Provider {
     /// Begins to note how long it takes over each event, and gives what it has noted since the last call.
     pub fn take_delays(&self) -> HashMap<String, Duration> {
         self.books().delays.replace(HashMap::new()).unwrap_or_default()
+    }
+
+    /// Starts an empty ledger with room for so many events. One that grows holds every call up while it does.
+    pub fn clear_ledger(&self, room: usize) {
+        self.books().scores = HashMap::with_capacity(room);
+    }
+
+    /// The most calls that it has worked on at once.
+    pub fn most_at_once(&self) -> usize {
+        self.books().most_at_work
     }
 
     /// The totals so far.
@@ -206,6 +218,7 @@ async fn score(
             return Err(StatusCode::TOO_MANY_REQUESTS);
         }
         books.at_work += 1;
+        books.most_at_work = books.most_at_work.max(books.at_work);
         (books.answer(event_id), books.random.f64() < books.behaviour.resets, AtWork(provider.clone()))
     };
     if !delay.is_zero() {

@@ -38,6 +38,8 @@ pub(crate) enum Fate {
 pub(crate) struct Wish {
     /// None of these aggregates'.
     pub(crate) but_of: Vec<String>,
+    /// But these ids all the same. One that a sweep left out would be forgotten, and published again.
+    pub(crate) unmarked: Vec<String>,
     /// These ids go before the rows that they tie with. Each was its aggregate's first, and mending it has changed its
     /// transaction, statement and place.
     pub(crate) first: Vec<String>,
@@ -107,9 +109,8 @@ impl Sorter {
     }
 
     pub(crate) fn wish(&self) -> Wish {
-        // An unmarked row that a sweep left out would be forgotten, and published again.
-        let but_of = self.held_aggregates.iter().filter(|_| !self.has_unmarked()).cloned().collect();
-        Wish { but_of, first: self.released.clone() }
+        let unmarked = self.unmarked.iter().map(|version| version.id.clone()).collect();
+        Wish { but_of: self.held_aggregates.iter().cloned().collect(), unmarked, first: self.released.clone() }
     }
 }
 
@@ -153,7 +154,7 @@ mod tests {
         sorter.note_unmarked([row.version.clone()].into());
         assert_eq!(sorter.fate(&row), Fate::OnlyMark);
         sorter.hold("2".into(), Some("a".into()));
-        assert_eq!((sorter.wish().but_of.len(), sorter.fate(&row)), (0, Fate::OnlyMark));
+        assert_eq!((sorter.wish().unmarked, sorter.fate(&row)), (vec!["1".into()], Fate::OnlyMark));
         sorter.review(&HashSet::new());
         row.version.place = "(0,2)".into();
         assert_eq!(sorter.fate(&row), Fate::Publish);

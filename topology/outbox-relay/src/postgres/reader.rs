@@ -51,7 +51,7 @@ impl Reader {
         let cast = if payload.sql_type == "bytea" { "" } else { "::text" };
         let pending = format!(
             "SELECT o.ctid::text, {id_text}, {aggregate}, o.{}::text, {aggregate_type}::text, substr(o.{}{cast}, 1, {}), o.tableoid \
-             FROM {name} o WHERE {} AND ({aggregate} = ANY($1)) IS NOT TRUE ORDER BY {}",
+             FROM {name} o WHERE {} AND (({aggregate} = ANY($1)) IS NOT TRUE OR {id_text} = ANY($3)) ORDER BY {}",
             event_type.sql,
             payload.sql,
             LARGEST_PAYLOAD + 1,
@@ -66,7 +66,7 @@ impl Reader {
         );
         let client = &session.client;
         client.batch_execute(&format!("LISTEN {}", escape_identifier(table.layout.channel()))).await?;
-        let pending = client.prepare_typed(&pending, &[Type::TEXT_ARRAY, Type::TEXT_ARRAY]);
+        let pending = client.prepare_typed(&pending, &[Type::TEXT_ARRAY; 3]);
         let (pending, failed, still_failed) =
             tokio::try_join!(pending, client.prepare(&failed), client.prepare(&still_failed))?;
         Ok(Self { session, pending, failed, still_failed })
@@ -75,9 +75,9 @@ impl Reader {
     /// Every row that is pending in one snapshot, in order. The server waits while they are not taken.
     pub(crate) async fn pending(
         &self,
-        Wish { but_of, first }: Wish,
+        Wish { but_of, first, unmarked }: Wish,
     ) -> Result<impl Stream<Item = Result<Row, tokio_postgres::Error>>, Trouble> {
-        let rows = self.session.client.query_raw(&self.pending, [but_of, first]).await?;
+        let rows = self.session.client.query_raw(&self.pending, [but_of, first, unmarked]).await?;
         Ok(rows.map(|row| {
             let row = row?;
             Ok(Row {
