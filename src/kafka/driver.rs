@@ -91,7 +91,8 @@ impl Driver {
         let patience = Patience { cancel: quit.clone(), limit: None };
         let mut committer = Committer::new(plan.clone(), clients.clone(), member.clone(), inbox.clone(), patience);
         let (woken, restore_left) = (inbox.clone(), Arc::<AtomicU64>::default());
-        let fetcher = Fetcher::new(&plan, &clients.reader(), clients.logger(), move || woken.send(Mail::Fetched))?;
+        let fetcher =
+            Fetcher::new(&plan, &clients.fetcher(&plan), clients.logger(), move || woken.send(Mail::Fetched))?;
         Ok(Self {
             engine: Engine::new(plan.clone(), rocks.clone(), fastrand::u64(..), now()),
             ends: Ends::start(plan.clone(), fetcher.consumer.clone(), inbox.clone(), quit.clone())?,

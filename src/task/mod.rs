@@ -155,6 +155,7 @@ impl Task {
             checkpoint.moving_mark(source, name).map(|mark| Tracker::new(mark, &moments.unwrap_or_default()))
         };
         let trackers: Vec<_> = sources_of(stream).filter_map(tracker).collect();
+        let has_many_partitions = facts[stream.input].partitions > 32;
         let mut task = Self {
             id,
             positions,
@@ -172,7 +173,7 @@ impl Task {
             checkpoint,
             bench: Workbench::new(&plan, &facts, id, storage, restored.erasures),
             filling: Filling::new(plan.clone(), facts, id, unix_ms),
-            waitlist: Waitlist::default(),
+            waitlist: Waitlist::new(has_many_partitions),
             spare: Progress::default(),
             letter_headers: HeaderBuf::default(),
             letters: Alarms::default(),

@@ -11,6 +11,7 @@ use crate::ids::{Offset, Partition, Slot, Source};
 use crate::record::OwnedRecord;
 use crate::store::Key;
 
+const FEW: usize = 16;
 const MOST_SPARES: usize = 256;
 const LARGEST_SPARE: usize = 1024;
 
@@ -63,9 +64,15 @@ pub(super) struct Waitlist {
     loads: [Load; 2],
     /// Of removed records, for their allocations.
     spares: Vec<Progress>,
+    /// Then it keeps little memory while it is empty, since each in turn takes a whole burst of calls.
+    is_one_of_many: bool,
 }
 
 impl Waitlist {
+    pub(super) fn new(is_one_of_many: bool) -> Self {
+        Self { is_one_of_many, ..Self::default() }
+    }
+
     pub(super) fn is_free(&self, key: Option<&[u8]>) -> bool {
         self.last_of_key.is_empty() || key.is_none_or(|key| !self.last_of_key.contains_key(key))
     }
@@ -132,6 +139,9 @@ impl Waitlist {
         }
         if self.spares.len() < MOST_SPARES && gone.progress.outputs.capacity() <= LARGEST_SPARE {
             self.spares.push(gone.progress);
+        }
+        if self.is_one_of_many && self.records.is_empty() && self.records.capacity() > FEW {
+            *self = Self::new(true);
         }
         gone.next_of_key
     }

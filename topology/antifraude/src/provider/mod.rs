@@ -1,7 +1,6 @@
 //! One attempt to buy a score, or to find one that was bought. Timeouts and retries are the guard's.
 
 mod client;
-mod pool;
 
 use std::time::Duration;
 
@@ -109,12 +108,12 @@ impl Provider {
         headers
             .entry(USER_AGENT)
             .or_insert(HeaderValue::from_static(concat!("antifraude/", env!("CARGO_PKG_VERSION"))));
-        Ok(Self { client: Client::new(url.clone(), tls, timeout, largest_answer)?, url, headers, format })
+        Ok(Self { url, headers, format, client: Client::new(tls, timeout, largest_answer)? })
     }
 
     pub(crate) fn probe(&self) -> impl Future<Output = Result<String, String>> + use<> {
         let (host, connection) =
-            (self.url.authority().map(ToString::to_string).unwrap_or_default(), self.client.connect());
+            (self.url.authority().map(ToString::to_string).unwrap_or_default(), self.client.connect(self.url.clone()));
         async move {
             connection.await.map_err(|error| format!("{host}: {error}. Check ANTIFRAUDE_PROVIDER_URL."))?;
             Ok(format!("{host} takes connections. No request was sent, so the path and credentials are untried"))
