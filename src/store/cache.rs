@@ -34,7 +34,7 @@ struct Entry {
     stage: Stage,
 }
 
-const TABLE_AND_ALLOCATOR: usize = 104;
+const TABLE_AND_ALLOCATOR: usize = 112;
 
 fn weight(key: &Key, value: &Value) -> usize {
     TABLE_AND_ALLOCATOR + key.len() + value.len()

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::Log;
 use crate::ids::Partition;
 
-/// A UUID, or a window of a short key, needs no allocation.
-pub(crate) type Key = SmallVec<[u8; 40]>;
+/// With a UUID, or in a table that is named after its topic, it needs no allocation.
+pub(crate) type Key = SmallVec<[u8; 56]>;
 
 const TIME: usize = size_of::<i64>();
 
