@@ -76,7 +76,7 @@ build() {
   cargo build --locked --release "$@"
 }
 
-# Sets $brokers to a fresh local Kafka of $1 nodes, or one, that stops with this script, unless it names one already.
+# Sets $brokers to a fresh local Kafka of $nodes nodes, or one, that stops with this script, unless it names one already.
 start_kafka() {
   [ -z "${brokers:-}" ] || return 0
   export KAFKA_PORT=29100
@@ -85,7 +85,7 @@ start_kafka() {
   trap 'scripts/kafka stop' EXIT
   trap 'exit 130' INT TERM HUP
   echo "Starting Apache Kafka on 127.0.0.1:$KAFKA_PORT."
-  brokers=$(scripts/kafka start "${1:-1}")
+  brokers=$(scripts/kafka start "${nodes:-1}")
 }
 
 # Sets $database to the URL of a fresh local PostgreSQL that stops with this script.
