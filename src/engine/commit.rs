@@ -150,9 +150,9 @@ impl Engine {
             && self.room() > 0
             && !self.must_check_standing(now)
             && !self.seats.0.values().any(is_urgent);
-        // A query's answer waits for the batch.
-        let (_, longest) =
-            if unread > DEEP_BACKLOG.0 && self.held.for_filling.is_empty() { DEEP_BACKLOG } else { BACKLOG };
+        // Only a store's changes merge, and a query's answer waits for the batch.
+        let gains = self.plan.streams.iter().any(|it| it.state.is_some()) && self.held.for_filling.is_empty();
+        let (_, longest) = if unread > DEEP_BACKLOG.0 && gains { DEEP_BACKLOG } else { BACKLOG };
         // A task that has just come has had its silence.
         let growth = longest.min(self.cycle.sealed_at.saturating_duration_since(self.cycle.last_activation));
         let grown = if can_grow { self.cycle.sealed_at + growth } else { self.cycle.sealed_at };

@@ -200,20 +200,20 @@ impl Clients {
 
     /// Reads partitions that it is given by hand, and never joins the group.
     pub(super) fn reader(&self) -> ClientConfig {
-        self.reader_that_waits("20")
+        self.reader_with("20", 256 << 10)
     }
 
     /// The same for an engine. Calls hold its reading back anyway, and most of what an idle instance costs is fetches.
     pub(super) fn fetcher(&self, plan: &Plan) -> ClientConfig {
-        if plan.externals.is_empty() { self.reader() } else { self.reader_that_waits("40") }
+        if plan.externals.is_empty() { self.reader() } else { self.reader_with("60", 128 << 10) }
     }
 
-    fn reader_that_waits(&self, ms: &str) -> ClientConfig {
+    fn reader_with(&self, wait_ms: &str, most_bytes: usize) -> ClientConfig {
         // Each partition's queue holds a fetch, which takes ten times as much once librdkafka has unpacked it.
-        let each = (FETCH_BYTES / self.partitions.load(Relaxed).max(1)).clamp(32 << 10, 256 << 10).to_string();
+        let each = (FETCH_BYTES / self.partitions.load(Relaxed).max(1)).clamp(32 << 10, most_bytes).to_string();
         let tuning = [
             // A long poll on an idle partition holds up all others on its broker.
-            ("fetch.wait.max.ms", ms),
+            ("fetch.wait.max.ms", wait_ms),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "100"),
             // These three are for each partition. The first counts only values, so the second bounds keys and headers.

@@ -44,6 +44,7 @@ mod tenure;
 mod tokens;
 mod topics;
 mod watcher;
+mod write_behind;
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::ids::{Offset, Place};
 use crate::record::{Feed, Fetched};
 use crate::restore::{Cluster, GroupOffset, Interrupted, Point, Progress, Reader, Report, Span, Until, offsets_left};
-use crate::topology::Plan;
+use crate::topology::{Plan, Role};
 
 /// The most records read from one partition before the others get their turn.
 const QUANTUM: usize = 4096;
@@ -73,6 +73,11 @@ impl Cluster for Remote {
         let unread = spans.iter().enumerate().filter(|(_, span)| !span.left.is_empty());
         let name = |span: &Span| self.inquiry.plan.name(span.place.0);
         self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
+        for (&index, reading) in &mut self.fetcher.readings {
+            let mut roles = self.inquiry.plan.roles_of(spans[index].place.0);
+            reading.queue.skips_headers =
+                roles.next().is_some_and(|role| matches!(role, Role::Ledger | Role::State | Role::Journal));
+        }
         let mut progress = Progress::new(spans, Instant::now());
         while !self.fetcher.readings.is_empty() {
             self.inquiry.patience.cancel.check()?;

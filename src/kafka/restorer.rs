@@ -11,6 +11,7 @@ use super::remote::Remote;
 use super::rocks::Rocks;
 use super::takeover::Takeover;
 use super::topics::{self, Inputs};
+use super::write_behind::WriteBehind;
 use crate::ids::TaskId;
 use crate::restore::{Interrupted, restore};
 use crate::task::Restored;
@@ -38,7 +39,10 @@ impl Restorer {
         cluster.left = left.clone();
         Takeover { clients: clients.clone(), inquiry: cluster.inquiry.clone() }.start(tasks, &facts);
 
-        let restored = restore(plan, &mut cluster, &**rocks, facts, tasks, super::now().unix_ms);
+        // The tasks' buffers fill at about the same time.
+        let storage = WriteBehind::start(rocks.clone(), tasks.len())?;
+        let restored = restore(plan, &mut cluster, &storage, facts, tasks, super::now().unix_ms);
+        let restored = storage.settle().map_err(Interrupted::from).and(restored);
         left.store(0, Relaxed);
         if let Ok(restored) = &restored {
             crate::telemetry::note_restore(cluster.records, began.elapsed());

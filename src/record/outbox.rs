@@ -38,7 +38,7 @@ struct Entry {
     shape: Shape,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Outbox {
     entries: Vec<Entry>,
     bytes: Vec<u8>,
@@ -47,6 +47,18 @@ pub(crate) struct Outbox {
 impl Outbox {
     /// What a record takes here, beside its bytes.
     pub(crate) const OVERHEAD: usize = size_of::<Entry>();
+
+    /// With just the room for these entries of a store. One that doubles leaves as much again to the allocator.
+    pub(crate) fn of_entries<'a>(entries: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone) -> Self {
+        let size = |(count, bytes), (key, value): (&[u8], Option<&[u8]>)| {
+            (count + 1, bytes + key.len() + value.map_or(0, <[u8]>::len))
+        };
+        // The positions follow them.
+        let (count, bytes) = entries.clone().fold((1, 128), size);
+        let mut all = Self { entries: Vec::with_capacity(count), bytes: Vec::with_capacity(bytes) };
+        entries.for_each(|(key, value)| all.push(Outgoing::entry(key, value)));
+        all
+    }
 
     pub(crate) fn push(&mut self, record: Outgoing<'_>) {
         let Outgoing { topic, partition, timestamp, key, value, headers } = record;

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use super::{Key, Kind, Log, Selection, Snapshot, Space, Storage, StoreName, Value, Visitor, format};
 use crate::error::Error;
 use crate::ids::Partition;
-use crate::record::{Feed, Outbox, Outgoing};
+use crate::record::{Feed, Outbox};
 
 /// How many records' entries `warm` loads.
 pub(crate) const READ_AHEAD: usize = 32;
@@ -207,11 +207,9 @@ impl Cache {
     /// The logged changes that the disk lacks. Take it right after `log`, and write it only once
     /// that transaction has committed.
     pub(crate) fn snapshot(&mut self) -> Snapshot {
-        let mut entries = Outbox::default();
-        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.stage == Stage::Logged) {
-            entry.stage = Stage::Saving;
-            entries.push(Outgoing::entry(key, entry.stored()));
-        }
+        let logged = self.entries.iter().filter(|(_, entry)| entry.stage == Stage::Logged);
+        let entries = Outbox::of_entries(logged.map(|(key, entry)| (&**key, entry.stored())));
+        self.entries.values_mut().filter(|it| it.stage == Stage::Logged).for_each(|it| it.stage = Stage::Saving);
         Snapshot { space: self.space, entries }
     }
 

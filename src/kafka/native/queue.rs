@@ -28,6 +28,8 @@ pub(in crate::kafka) struct Queue {
     next: usize,
     may_have_more: bool,
     is_at_its_end: bool,
+    /// librdkafka allocates to unpack them, even for a record that has none.
+    pub(in crate::kafka) skips_headers: bool,
     headers: HeaderBuf,
     fault: Option<RDKafkaErrorCode>,
     bell: Arc<Bell>,
@@ -86,6 +88,7 @@ impl Queue {
             next: 0,
             may_have_more: true,
             is_at_its_end: false,
+            skips_headers: false,
             headers,
             fault: None,
             bell,
@@ -194,6 +197,7 @@ impl Feed for Queue {
         self.next += 1;
         self.is_at_its_end = message.err == Status::RD_KAFKA_RESP_ERR__PARTITION_EOF;
         match message.err {
+            Status::RD_KAFKA_RESP_ERR_NO_ERROR if self.skips_headers => {}
             Status::RD_KAFKA_RESP_ERR_NO_ERROR => self.read_headers(native),
             Status::RD_KAFKA_RESP_ERR__PARTITION_EOF => return Some(Fetched::End(Offset(message.offset))),
             fault => {
