@@ -74,9 +74,8 @@ impl Cluster for Remote {
         let name = |span: &Span| self.inquiry.plan.name(span.place.0);
         self.fetcher.start(unread.map(|(index, span)| (index, name(span), span.place.1, span.left.start)))?;
         for (&index, reading) in &mut self.fetcher.readings {
-            let mut roles = self.inquiry.plan.roles_of(spans[index].place.0);
-            reading.queue.skips_headers =
-                roles.next().is_some_and(|role| matches!(role, Role::Ledger | Role::State | Role::Journal));
+            let roles = Vec::from_iter(self.inquiry.plan.roles_of(spans[index].place.0));
+            reading.queue.skips_headers = matches!(roles[..], [Role::Ledger | Role::State | Role::Journal]);
         }
         let mut progress = Progress::new(spans, Instant::now());
         while !self.fetcher.readings.is_empty() {

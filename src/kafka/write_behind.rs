@@ -1,6 +1,6 @@
 //! Lets a restore go on reading while another thread writes what it has read.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use crate::error::Error;
 use crate::record::Outbox;
@@ -8,13 +8,14 @@ use crate::store::{Space, Storage, Value, Visitor};
 
 enum Order {
     Write(Space, Outbox),
-    Report(mpsc::Sender<Result<(), Error>>),
+    Report(mpsc::Sender<()>),
 }
 
 /// Writes keep their order, and none follows one that failed. All else waits for them, and fails if one has.
 pub(super) struct WriteBehind {
     storage: Arc<dyn Storage>,
     orders: mpsc::SyncSender<Order>,
+    failure: Arc<OnceLock<Error>>,
 }
 
 impl WriteBehind {
@@ -22,24 +23,30 @@ impl WriteBehind {
     pub(super) fn start(storage: Arc<dyn Storage>, room: usize) -> Result<Self, Error> {
         // Weak, or the thread could keep the state directory locked after the restore has ended.
         let ((orders, received), weak) = (mpsc::sync_channel(room), Arc::downgrade(&storage));
+        let failure = Arc::new(OnceLock::new());
+        let first_failure = failure.clone();
         super::spawn("load", move || {
-            let mut written = Ok(());
             for order in received {
                 match order {
                     Order::Write(space, entries) => {
-                        written = written.and_then(|()| weak.upgrade().map_or(Ok(()), |it| it.write(space, &entries)));
+                        let storage = weak.upgrade().filter(|_| first_failure.get().is_none());
+                        _ = storage.and_then(|it| it.write(space, &entries).err()).map(|it| first_failure.set(it));
                     }
-                    Order::Report(reply) => _ = reply.send(written.clone()),
+                    Order::Report(reply) => _ = reply.send(()),
                 }
             }
         })?;
-        Ok(Self { storage, orders })
+        Ok(Self { storage, orders, failure })
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     pub(super) fn settle(&self) -> Result<(), Error> {
         let (reply, replied) = mpsc::channel();
         _ = self.orders.send(Order::Report(reply));
-        replied.recv().unwrap_or_else(|_| Err(super::panicked()))
+        replied.recv().map_err(|_| super::panicked()).and_then(|()| self.check())
     }
 }
 
@@ -49,6 +56,7 @@ impl Storage for WriteBehind {
     }
 
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error> {
+        self.check()?;
         self.orders.send(Order::Write(space, entries.clone())).map_err(|_| super::panicked())
     }
 
@@ -91,9 +99,10 @@ fn a_read_sees_every_write_before_it_and_none_is_made_after_one_that_failed() {
     let (disk, space) = (Arc::new(Disk::default()), Space([0; Space::LENGTH]));
     let behind = WriteBehind::start(disk.clone(), 8).unwrap();
     let get_after_two_writes = || {
-        (0..2).for_each(|_| behind.write(space, &Outbox::default()).unwrap());
+        (0..2).for_each(|_| _ = behind.write(space, &Outbox::default()));
         behind.get(space, b"")
     };
     assert_eq!(get_after_two_writes(), Ok(Some(Value::from_slice(&[2]))));
     assert_eq!((get_after_two_writes(), disk.0.load(SeqCst)), (Err(Error::Disk("full".into())), 3));
+    assert!(behind.write(space, &Outbox::default()).is_err());
 }

@@ -110,7 +110,8 @@ impl Job<'_> {
             }
             loaders.push(loader);
         }
-        let bytes_each = self.plan.config.memory_per_thread() / 4 / tasks.len().max(1);
+        // A buffer is copied a few times on its way to the disk, so none may be large.
+        let bytes_each = self.plan.config.memory_per_thread() / 4 / tasks.len().max(8);
         let read = cluster.read(&mut spans, Until::OneTaskIsRead, &mut |span, record| {
             let is_ledger = span.place.0 == self.plan.streams[tasks[span.owner].stream].ledger;
             let loader = &mut loaders[span.owner];

@@ -22,8 +22,8 @@ pub(crate) struct Progress {
     next_report: Instant,
     /// What was left at the last report that showed a change, and when that was.
     last_change: (u64, Instant),
-    /// The same, as `is_long` has seen it.
-    last_move: (u64, Instant),
+    /// What was left up to `LONG` ago, and when.
+    sample: (u64, Instant),
 }
 
 pub(crate) fn offsets_left(spans: &[Span]) -> u64 {
@@ -33,13 +33,7 @@ pub(crate) fn offsets_left(spans: &[Span]) -> u64 {
 impl Progress {
     pub(crate) fn new(spans: &[Span], now: Instant) -> Self {
         let total = offsets_left(spans);
-        Self {
-            began: now,
-            total,
-            next_report: now + REPORT_INTERVAL,
-            last_change: (total, now),
-            last_move: (total, now),
-        }
+        Self { began: now, total, next_report: now + REPORT_INTERVAL, last_change: (total, now), sample: (total, now) }
     }
 
     pub(crate) fn poll_report(&mut self, spans: &[Span], now: Instant) -> Option<Report> {
@@ -64,10 +58,9 @@ impl Progress {
     /// Whether tasks that are read should begin without the others: those will take long, or are stuck.
     pub(crate) fn is_long(&mut self, spans: &[Span], now: Instant) -> bool {
         let (spent, left) = (now - self.began, offsets_left(spans));
-        if left < self.last_move.0 {
-            self.last_move = (left, now);
-        }
-        now - self.last_move.1 >= LONG
+        // The rate of late counts too, since a compacted start passes many offsets at once.
+        let sample = (now - self.sample.1 >= LONG).then(|| std::mem::replace(&mut self.sample, (left, now)));
+        sample.is_some_and(|(before, _)| left > before.saturating_sub(left))
             || spent >= LONG / 4 && spent.as_secs_f64() * self.odds_against(left) >= LONG.as_secs_f64()
     }
 }
@@ -93,16 +86,13 @@ mod tests {
     }
 
     #[test]
-    fn a_restore_is_long_if_much_is_left_or_the_last_of_it_is_stuck() {
+    fn a_restore_is_long_if_much_is_left_or_the_last_of_it_is_slow() {
         let began = Instant::now();
         let after = |millis| began + Duration::from_millis(millis);
         let is_long = |offset, millis| Progress::new(&at(0), began).is_long(&at(offset), after(millis));
         assert_eq!([is_long(0, 100), is_long(100, 300), is_long(900, 900)], [false, true, false]);
         let mut progress = Progress::new(&at(0), began);
-        let last_of_it = [(990, 3000), (999, 3900), (999, 4800), (999, 4900)];
-        assert_eq!(
-            last_of_it.map(|(offset, ms)| progress.is_long(&at(offset), after(ms))),
-            [false, false, false, true]
-        );
+        let slowing = [(900, 1000), (970, 2000), (975, 2500), (980, 3000)];
+        assert_eq!(slowing.map(|(offset, ms)| progress.is_long(&at(offset), after(ms))), [false, false, false, true]);
     }
 }
