@@ -75,4 +75,10 @@ mod tests {
         let told = [(well, 0), (well, 9000), (ill, 9001), (ill, 11_000), (ill, 11_001), (well, 11_002)];
         assert_eq!(told.map(|(finding, at)| herald.has_news(finding, at)), [true, false, true, false, true, true]);
     }
+
+    #[test]
+    fn a_wall_clock_that_is_set_back_does_not_silence_trouble() {
+        let mut herald = Herald::default();
+        assert_eq!([60_000, 1000, 1001].map(|at| herald.has_news(Finding::Memory, at)), [true, true, false]);
+    }
 }

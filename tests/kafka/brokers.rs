@@ -53,6 +53,8 @@ impl Brokers {
     fn script(&self) -> Command {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/kafka"));
         script.env("KAFKA_PORT", self.port.to_string()).env("KAFKA_OWNER", std::process::id().to_string());
+        // A broker that lives for a minute spends more on Java's optimising compiler than it gets back.
+        script.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1");
         script
     }
 }

@@ -224,20 +224,24 @@ fn one_owner_an_instance_evicted_while_it_hands_over_gives_up_all_its_partitions
     (0..4).for_each(|partition| app.send_to(partition, "slow", "held"));
     wait_for("the calls", || calls.total() == 4);
     let trap = proxy.trap(Api::SyncGroup, Side::Response);
-    let second = app.start_another(app.calling(&calls));
+    let others_calls = Calls::default();
+    let second = app.start_another(app.calling(&others_calls));
     drop(trap.wait());
     await_shares([&second], [0]);
     std::thread::sleep(Duration::from_millis(500));
     proxy.set_down(true);
     await_shares([&second], [4]);
-    calls.release();
+    others_calls.release();
     let round =
         |name: &str| (0..4).for_each(|partition| app.send_to(partition, "quick", &format!("{name} {partition}")));
     round("meanwhile");
     app.await_no_lag();
 
-    let trap = proxy.trap(Api::JoinGroup, Side::Request);
+    let (trap, heartbeats) = (proxy.trap(Api::JoinGroup, Side::Request), proxy.requests(Api::Heartbeat));
     proxy.set_down(false);
+    // If its handover ended before a heartbeat was refused, only the answer to its join would tell it.
+    wait_for("a refused heartbeat", || proxy.requests(Api::Heartbeat) >= heartbeats + 2);
+    calls.release();
     let held = trap.wait();
     wait_for("it to give up its claims", || first.status().partitions == 0);
     drop(held);

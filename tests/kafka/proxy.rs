@@ -17,6 +17,7 @@ pub(crate) enum Api {
     OffsetFetch = 9,
     FindCoordinator = 10,
     JoinGroup = 11,
+    Heartbeat = 12,
     SyncGroup = 14,
     InitProducerId = 22,
     AddPartitionsToTxn = 24,

@@ -285,7 +285,8 @@ impl<'a> Reader<'a> {
 
     /// Every record committed by now, in each partition's order.
     pub fn rows(&mut self) -> anyhow::Result<&[Row]> {
-        let (extents, deadline) = (self.cluster.extents(&self.topic)?, Instant::now() + TIMEOUT);
+        // A partition whose leader has just changed tells no offsets.
+        let (extents, deadline) = (eventually(|| self.cluster.extents(&self.topic))?, Instant::now() + TIMEOUT);
         while Instant::now() < deadline {
             let positions = self.consumer.position()?;
             let is_read = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
