@@ -8,7 +8,7 @@ use super::dlq::{LetterView, Payload};
 use super::operator::Operator;
 use super::page::{Bytes, Page, Report, Time, or_dash, row, word};
 use super::terminal::Exit;
-use super::trace::{Found, Sought, origin_of};
+use super::trace::{Found, Sought};
 use crate::error::{Error, require};
 use crate::guard::Doubt;
 use crate::ids::{Offset, Partition};
@@ -16,7 +16,7 @@ use crate::kafka::now;
 use crate::orders::Erasures;
 use crate::record::Cause;
 use crate::store::{Key, Kind, Value, format, split_key};
-use crate::task::{Claim, REPUBLISHED};
+use crate::task::{Claim, REPUBLISHED, origin_of};
 
 #[doc(hidden)]
 #[derive(Clone, Debug, clap::Args)]

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::ids::{Offset, Partition, Source, TopicId};
 use crate::record::Record;
 use crate::store::{Key, NoStorage, split_key};
-use crate::task::{GENERATION, Letter, ORIGIN, Rehearsal, State};
+use crate::task::{Letter, Rehearsal, State, origin_of};
 
 /// Keys and ids as they are typed.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -51,15 +51,6 @@ impl Sought {
 
 pub(super) fn first_id(keys: &[Key]) -> Option<Bytes> {
     Some(split_key(keys.first()?)?.1.into())
-}
-
-/// Where an output's record is in `input`, and the output's generation.
-pub(super) fn origin_of(output: Record<'_>, input: &str) -> Option<((Partition, Offset), u32)> {
-    let (partition, offset) = output.headers.text(ORIGIN)?.strip_prefix(input)?.strip_prefix(':')?.split_once(':')?;
-    Some((
-        (Partition(partition.parse().ok()?), Offset(offset.parse().ok()?)),
-        output.headers.text(GENERATION)?.parse().ok()?,
-    ))
 }
 
 pub(super) enum Found<'a> {

@@ -9,12 +9,13 @@ use super::operator::Operator;
 use super::page::{Bytes, Page, Report, or_dash, row};
 use super::replay::Scope;
 use super::terminal::{Consent, Exit, Outcome};
-use super::trace::{first_id, origin_of};
+use super::trace::first_id;
 use crate::error::{Error, require};
 use crate::ids::{Offset, Partition};
 use crate::kafka::{Blueprint, Publisher, Sizing, now};
 use crate::record::{HeaderBuf, Outbox, Outgoing};
 use crate::store::{Space, Storage};
+use crate::task::origin_of;
 use crate::topology::{Role, require_name};
 
 /// On each output: when the trial began, which tells two in one topic apart.

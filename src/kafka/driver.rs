@@ -38,6 +38,9 @@ use crate::topology::{Facts, Plan};
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
+/// With no work and no call in flight, the chores wait so much longer, or for the next mail.
+const IDLE_DELAY: Duration = Duration::from_millis(200);
+
 /// What a stop that has missed its deadline still gives RocksDB, which must not be at work when the process ends.
 const LAST_WRITE: Duration = Duration::from_millis(500);
 
@@ -132,7 +135,7 @@ impl Driver {
 
     pub(super) fn run(mut self, mailbox: &Receiver<Mail>, publish: impl Fn(Status) -> Finding) -> Result<(), Error> {
         let (mut next_chores, mut last_turn, mut is_busy) = (Instant::now(), now(), true);
-        let (mut mail, mut stalls) = (Vec::new(), Hush::default());
+        let (mut mail, mut stalls, mut has_had_work) = (Vec::new(), Hush::default(), true);
         while !self.engine.has_stopped() {
             let before = now();
             if next_chores <= before.instant {
@@ -147,10 +150,11 @@ impl Driver {
                 self.do_chores(before.instant);
                 let finding = publish(self.status(before));
                 // What the chores leave to do must not wait for mail.
-                is_busy = true;
+                (is_busy, has_had_work) = (true, self.engine.has_calls_in_flight());
                 self.announce(finding, before.unix_ms);
             }
-            let wake = || self.engine.poll_timeout(before).map_or(next_chores, |wake| wake.min(next_chores));
+            let chores = if has_had_work { next_chores } else { next_chores + IDLE_DELAY };
+            let wake = || self.engine.poll_timeout(before).map_or(chores, |wake| wake.min(chores));
             let first = (!is_busy).then(|| mailbox.recv_timeout(wake().saturating_duration_since(before.instant)));
             let now = now();
             let last = std::mem::replace(&mut last_turn, now);
@@ -167,11 +171,13 @@ impl Driver {
             // Before any timer, so that an answer that is here already does not time out.
             // Only what has come by now: the answer to a query brings the next one, which would leave no time for work.
             mail.extend(first.into_iter().flatten().chain(mailbox.try_iter()));
+            has_had_work |= !mail.is_empty();
             mail.drain(..).for_each(|mail| self.open(mail, now));
             is_busy = self.work(now).unwrap_or_else(|error| {
                 self.fail(error);
                 true
             });
+            has_had_work |= is_busy;
         }
         publish(self.status(now()));
         let deadline = self.deadline.unwrap_or_else(Instant::now);

@@ -63,7 +63,7 @@ struct Run {
 }
 
 impl Instance {
-    /// What it is doing, at most a fifth of a second ago.
+    /// What it is doing, at most a fifth of a second ago, or twice that while it is idle.
     pub fn status(&self) -> Status {
         self.monitor.status()
     }

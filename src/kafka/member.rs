@@ -34,6 +34,10 @@ const LONGEST_LEAVE: Duration = Duration::from_secs(5);
 /// sooner than that. Its owner goes on with it for most of that time.
 const LINGER: Duration = Duration::from_millis(600);
 
+/// Between polls: while the group may be changing, and once it has been still for `SETTLED`. The second is a heartbeat.
+const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(250)];
+const SETTLED: Duration = Duration::from_secs(3);
+
 struct Context {
     logger: Logger,
     inbox: Inbox,
@@ -161,9 +165,15 @@ impl Member {
         let (polled, quit) = (member.clone(), quit.clone());
         super::spawn("member", move || {
             let (mut last_in_group, mut complaints) = (Instant::now(), Hush::default());
+            let (mut rebalances, mut last_change) = (0, Instant::now());
             while !quit.is_cancelled() {
-                polled.poll();
-                if lock(&polled.0.context().tenure).has_joined {
+                polled.poll(POLLS[usize::from(last_change.elapsed() >= SETTLED)]);
+                let context = polled.0.context();
+                let has_joined = lock(&context.tenure).has_joined;
+                if std::mem::replace(&mut rebalances, context.rebalances.load(SeqCst)) != rebalances || !has_joined {
+                    last_change = Instant::now();
+                }
+                if has_joined {
                     last_in_group = Instant::now();
                 } else if last_in_group.elapsed() >= FIRST_COMPLAINT && complaints.allows(super::now().unix_ms) {
                     tracing::warn!(
@@ -176,7 +186,7 @@ impl Member {
         Ok(member)
     }
 
-    fn poll(&self) {
+    fn poll(&self, timeout: Duration) {
         if let Some((_, revoke)) = lock(&self.0.context().lingering).take_if(|(due, _)| *due <= Instant::now()) {
             self.0.context().inbox.send(revoke);
         }
@@ -185,7 +195,7 @@ impl Member {
         if is_in_group && !self.0.context().is_classic {
             self.note_joined();
         }
-        let Some(Err(error)) = self.0.poll(Duration::from_millis(100)) else { return };
+        let Some(Err(error)) = self.0.poll(timeout) else { return };
         let stop = match self.0.client().fatal_error() {
             // Only here does it mean a twin. A commit gets it too when this member has just rejoined.
             Some((Code::FencedInstanceId, _)) => Some(Error::Kafka(format!("cannot stay in the group. {TWIN}"))),

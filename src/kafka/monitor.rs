@@ -63,7 +63,7 @@ impl Monitor {
         Self { plan, board: Arc::new(Mutex::new(board)) }
     }
 
-    /// What the instance is doing, at most a fifth of a second ago.
+    /// What the instance is doing, at most a fifth of a second ago, or twice that while it is idle.
     pub fn status(&self) -> Status {
         lock(&self.board).status()
     }

@@ -31,7 +31,7 @@ pub(super) fn start(
     let (mut looks_with_orphans, mut was_whole) = (0, false);
     let watch = move || {
         while !quit.is_cancelled() {
-            std::thread::sleep(Duration::from_millis(250));
+            std::thread::sleep(Duration::from_millis(500));
             if Instant::now() < next_look {
                 continue;
             }

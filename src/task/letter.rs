@@ -19,7 +19,7 @@ const CLASS: &str = "umavez.error.class";
 const ATTEMPTS: &str = "umavez.error.attempts";
 const REDRIVES: &str = "umavez.redrives";
 const APPLICATION: &str = "umavez.application";
-pub(crate) const GENERATION: &str = "umavez.generation";
+pub(super) const GENERATION: &str = "umavez.generation";
 const TIMESTAMP: &str = "umavez.timestamp";
 /// The partition that a record was sent to by its id, which is its letter's.
 const ROUTED: &str = "umavez.routed";
@@ -27,8 +27,6 @@ pub(super) const TRUNCATED: &str = "umavez.truncated";
 
 /// On a letter's copy in the input topic.
 pub(crate) const REPUBLISHED: &str = "umavez.republished";
-/// On an output: where its record is in the input.
-pub(crate) const ORIGIN: &str = "umavez.origin";
 
 const ADDED: [&str; 15] = [
     ROUTED,

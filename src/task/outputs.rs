@@ -1,6 +1,7 @@
 //! Turns a pass's staged values into records: their partitions, timestamps and headers.
 
 use super::letter::{self, Sender, Trip};
+use super::origin::add_origin;
 use super::progress::{Progress, Skip};
 use super::settle::{Filling, require_fit};
 use super::transit::{Transit, lineage};
@@ -89,11 +90,8 @@ impl Filling {
             _ => {}
         }
         if stream.has_ids && onward.is_none() && trip.inlet.is_some() {
-            let (mut partition, mut offset) = (itoa::Buffer::new(), itoa::Buffer::new());
             let input = Sender::of(&self.plan, stream).topic_of(trip.inlet);
-            self.origin.clear();
-            self.origin.extend([input, ":", partition.format(record.partition.0), ":", offset.format(record.offset.0)]);
-            self.headers.add(letter::ORIGIN, &self.origin);
+            add_origin(&mut self.headers, &mut self.origin, input, record);
         }
         let keeps_its_key = staged.key.is_none() && (onward.is_none() || key.is_none());
         let partition = match keeps_its_key && topic.partitions == self.facts[stream.input].partitions {
