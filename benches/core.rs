@@ -3,11 +3,16 @@
 
 #![allow(missing_docs)]
 
+use std::time::Duration;
+
 use criterion::{BatchSize, BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use serde::{Deserialize, Serialize};
 use umavez::codec::{Ignored, Json, Text};
-use umavez::testing::{Reply, Setup, TestDriver};
+use umavez::testing::{Reply, Setup, TestDriver, TestRecord};
 use umavez::{CallContext, Guard, StartFrom, Topology};
+
+/// A record comes each millisecond, so a key has one in each.
+const WINDOW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Purchase {
@@ -22,6 +27,21 @@ fn counting() -> Topology {
         .stream("in", Ignored)
         .stateful("counts", |(), count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1))
         .to("out", Text);
+    topology
+}
+
+fn windowing() -> Topology {
+    let topology = Topology::new();
+    let windows = topology.stream("in", Ignored).tumbling(WINDOW).grace(Duration::ZERO);
+    windows.count("counts").finals().map(|(_, count)| count).to("out", Text);
+    topology
+}
+
+fn joining() -> Topology {
+    let topology = Topology::new();
+    let (left, right) =
+        topology.stream("in", Text).branch(|value| value.bytes().fold(0, |parity, byte| parity ^ byte) % 2 == 0);
+    left.join_within(right, WINDOW).grace(Duration::ZERO).inner("pairs").map(|(left, _)| left).to("out", Text);
     topology
 }
 
@@ -40,10 +60,8 @@ fn loaded(topology: Topology, records: u64) -> TestDriver {
     let mut job = TestDriver::with(topology, setup).expect("a valid topology");
     job.reply_to_all(|_| Reply::answer(12.5));
     for number in 0..records {
-        job.send(
-            format!("card-{}", number % 5000),
-            format!(r#"{{"id":"{number:036}","cents":{number},"merchant":"Padaria São João"}}"#),
-        );
+        let purchase = format!(r#"{{"id":"{number:036}","cents":{number},"merchant":"Padaria São João"}}"#);
+        job.send_record(&TestRecord::new(format!("card-{}", number % 5000), purchase).at(1 + number as i64));
     }
     job
 }
@@ -60,8 +78,10 @@ fn core(criterion: &mut Criterion) {
     group.sample_size(10);
     for records in [10_000, 100_000] {
         group.throughput(Throughput::Elements(records));
-        let jobs: [(_, &dyn Fn() -> TestDriver); 3] = [
+        let jobs: [(_, &dyn Fn() -> TestDriver); 5] = [
             ("count", &|| loaded(counting(), records)),
+            ("window", &|| loaded(windowing(), records)),
+            ("join", &|| loaded(joining(), records)),
             ("call", &|| loaded(scoring(), records)),
             ("replay", &|| replaying(records)),
         ];

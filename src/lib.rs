@@ -89,8 +89,8 @@ pub use orders::ErasureKey;
 #[cfg(feature = "pages")]
 pub use pages::Pages;
 pub use record::{Header, Headers, Record};
-pub use status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus};
-pub use telemetry::Tally;
+pub use status::{ExternalStatus, Status, TaskState, TaskStatus};
+pub use task::{LetterStatus, Tally};
 pub use topology::{
     Context, Description, External, FixedWindows, GlobalTable, InputKey, JoinWindow, NeedsGrace, Partitioned, Recall,
     Rekeyed, Sessions, Sourced, Stream, Table, Timer, Topology, Trailing, Trigger, Window, WindowResults,

@@ -91,6 +91,30 @@ pub(crate) fn letters(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// With no automatic redrive, an operator discards the dead letters of one partition and orders the rest redriven.
+/// Then records that wait in a pause are skipped.
+pub(crate) fn orders(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
+    run.provider.set_down(true);
+    run.watch()?;
+    run.add_instance()?.set("ANTIFRAUDE_REDRIVE", "false").set("ANTIFRAUDE_BREAKER_REST", "1s").start()?;
+    await_no_lag(run)?;
+    run.provider.set_down(false);
+    time(run, "dlq discard", "--partition 0 --yes")?;
+    time(run, "dlq redrive", "--yes")?;
+    run.watcher.await_quiet(Duration::from_secs(1));
+    let (left, (_, in_the_first)) = (run.workload.records - run.outputs()?, run.group.positions()?[0]);
+    run.require((1..=in_the_first.cast_unsigned()).contains(&left), "a decision for each letter but those discarded");
+
+    time(run, "pause", "")?;
+    run.input.add(20 * run.workload.partitions as u64)?;
+    let (_, end) = run.group.positions()?[0];
+    time(run, "skip", &format!("--partition 0 --to-offset {end} --yes"))?;
+    run.stop()?;
+    run.require(run.provider.bill().billed_again == 0, "paid once");
+    run.watcher.seen().breaches.remove("order per key");
+    Ok(())
+}
+
 /// One client asks for each page without a pause, and each time on a new connection.
 pub(crate) fn pages(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     const EACH: Duration = Duration::from_secs(2);

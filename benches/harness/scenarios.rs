@@ -199,12 +199,16 @@ pub(crate) fn soak(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     const PARTS: u32 = 6;
     run.watch().and_then(|()| run.launch())?;
     let mut from = Mark::at(run, u64::MAX, run.workload.warm_up, Run::outputs)?;
+    let mut first = None;
     for part in 1..=PARTS {
         let to = Mark::at(run, run.workload.records, run.workload.duration / PARTS, Run::outputs)?;
         let (rate, cpu) = to.since(std::mem::replace(&mut from, to)).context("the backlog is too short")?;
         for (figure, value) in [(RATE, rate), (CPU, cpu), (MEMORY, to.usage.peak_mib)] {
             run.report(format!("{figure}, part {part} of {PARTS}"), value);
         }
+        let (first_rate, first_peak) = *first.get_or_insert((rate, to.usage.peak_mib));
+        run.require(rate >= 0.95 * first_rate, "a steady rate");
+        run.require(to.usage.peak_mib <= 1.1 * first_peak, "flat memory");
     }
     run.require(run.provider.bill().billed_again == 0, "paid once");
     run.stop()

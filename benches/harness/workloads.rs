@@ -169,6 +169,7 @@ pub(crate) fn all() -> Vec<Workload> {
             .called("slots", "10,000 calls at once, of 0.7 s each"),
         instant().playing(operating::commands, 1_000_000).called("commands", "Each command, and a replay"),
         instant().playing(operating::letters, 1_000_000).called("letters", "Dead letters are listed, and drain"),
+        instant().playing(operating::orders, 1_000_000).called("orders", "Letters are discarded and redriven by hand"),
         instant().playing(operating::pages, 1_000_000).called("pages", "The HTTP pages under load, beside a backlog"),
         slow().playing(scenarios::idle, 1000).called("idle", "An instance with nothing to do"),
         count().playing(relay::relay, 0).called("relay", "outbox-relay, beside ten million published rows"),

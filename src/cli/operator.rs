@@ -12,11 +12,11 @@ use crate::error::{Error, require};
 use crate::ids::{Offset, Partition, Place, TaskId, TopicId};
 use crate::kafka::{Session, Sights, Topic, now};
 use crate::orders::{self, Action, Book, Erasures, Order};
-use crate::record::Record;
+use crate::record::{Facts, Record};
 use crate::restore::{Cluster, Interrupted, Point, Span, Until, read_book};
 use crate::store::{Kind, format};
 use crate::task::{Checkpoint, Letters};
-use crate::topology::{Facts, Plan, StreamPlan};
+use crate::topology::{Plan, StreamPlan};
 
 /// Each partition that is being read holds a fetch in memory.
 const AT_ONCE: usize = 16;

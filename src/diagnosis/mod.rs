@@ -1,5 +1,6 @@
 //! Whose fault it is: symptoms are judged to a finding, which is then put into words.
 
+mod history;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -7,6 +8,7 @@ mod words;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use history::{History, Sample};
 pub(crate) use rules::{CallSymptoms, Symptoms, WINDOW, is_well_above, judge};
 
 use crate::record::Cause;

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::guard::BreakerState;
+use crate::guard::{BreakerState, CallVitals, Holdup};
 use crate::record::Cause;
-use crate::status::{CallVitals, Holdup};
 use crate::task::Queue;
 
 /// Over which rates, shares and means are taken.

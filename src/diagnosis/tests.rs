@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::History;
 use super::*;
 use crate::codec::{CodecError, Text};
-use crate::status::{History, Status};
+use crate::status::Status;
 use crate::testing::{Reply, Setup, TestDriver, TestRecord};
 use crate::time::Now;
 use crate::topology::Plan;

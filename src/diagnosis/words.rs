@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{Condition, Diagnosis, Finding};
 use crate::guard::WhenOpen;
-use crate::status::LetterStatus;
-use crate::task::Queue;
+use crate::task::{LetterStatus, Queue};
 use crate::topology::Plan;
 
 /// To the second, from one second on.

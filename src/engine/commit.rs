@@ -9,8 +9,8 @@ use crate::hush::Hush;
 use crate::ids::{Offset, Place, TaskId};
 use crate::status::Vitals;
 use crate::store::Snapshot;
-use crate::task::{Task, TaskBatch};
-use crate::telemetry::{CommitMetrics, Tally};
+use crate::task::{Tally, Task, TaskBatch};
+use crate::telemetry::CommitMetrics;
 use crate::time::Now;
 
 /// The broker writes a transaction's markers after it answers. A transaction begun sooner is

@@ -6,9 +6,8 @@ use super::Engine;
 use super::seats::Seat;
 use crate::guard::{Outages, Period, Usage};
 use crate::ids::{Source, TaskId};
-use crate::status::{ExternalStatus, LetterStatus, Status, TaskState, TaskStatus, Vitals};
-use crate::task::Task;
-use crate::telemetry::Tally;
+use crate::status::{ExternalStatus, Status, TaskState, TaskStatus, Vitals};
+use crate::task::{LetterStatus, Tally, Task};
 use crate::time::{Now, age};
 
 impl Engine {

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use super::Holdup;
 use super::congestion::Congestion;
 use super::pacer::Pacer;
 use super::policy::Guard;
 use super::throttle::Throttle;
-use crate::status::Holdup;
 
 /// A thread that was held up this long still gets its rate, and no second has over 4% more.
 const RATE_SLACK: Duration = Duration::from_millis(40);

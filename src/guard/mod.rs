@@ -15,6 +15,7 @@ mod policy;
 mod retry;
 mod service;
 mod throttle;
+mod vitals;
 mod window;
 
 pub(crate) use account::{Account, Period, Usage};
@@ -28,3 +29,4 @@ pub(crate) use health::Lane;
 pub(crate) use outages::Outages;
 pub use policy::{Batching, BreakerPolicy, Guard, InDoubt, RetryPolicy, WhenOpen};
 pub(crate) use service::{AttemptFn, Service};
+pub(crate) use vitals::{CallMetrics, CallVitals, Holdup};

@@ -19,11 +19,11 @@ use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::Offset;
-use crate::record::{HeaderBuf, Outgoing};
+use crate::record::{Facts, HeaderBuf, Outgoing};
 use crate::restore::Interrupted;
 use crate::store::Log;
 use crate::sync::lock;
-use crate::topology::{Facts, Plan, Role};
+use crate::topology::{Plan, Role};
 
 /// On each transaction's first record in a ledger: the transactional id, for whoever finds it left open.
 pub(super) const WRITER_HEADER: &str = "umavez.writer";

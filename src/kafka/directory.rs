@@ -11,8 +11,9 @@ use super::inquiry::{Inquiry, View};
 use super::patience::{Cancel, Patience};
 use crate::error::Error;
 use crate::ids::{Partition, Place};
+use crate::record::Facts;
 use crate::sync::lock;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// Kafka is asked at most this often, however many queries there are.
 const FRESH: Duration = Duration::from_millis(500);

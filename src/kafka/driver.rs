@@ -28,13 +28,13 @@ use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::{Offset, Place, Source, TaskId};
-use crate::record::Feed;
+use crate::record::{Facts, Feed};
 use crate::restore::Interrupted;
 use crate::status::Status;
 use crate::store::{Snapshot, Storage};
 use crate::task::Census;
 use crate::time::{Now, age};
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -150,7 +150,7 @@ impl Driver {
                 self.do_chores(before.instant);
                 let finding = publish(self.status(before));
                 // What the chores leave to do must not wait for mail.
-                (is_busy, has_had_work) = (true, self.engine.has_calls_in_flight());
+                (is_busy, has_had_work) = (true, false);
                 self.announce(finding, before.unix_ms);
             }
             let chores = if has_had_work { next_chores } else { next_chores + IDLE_DELAY };
@@ -177,7 +177,7 @@ impl Driver {
                 self.fail(error);
                 true
             });
-            has_had_work |= is_busy;
+            has_had_work |= is_busy || self.engine.has_calls_in_flight();
         }
         publish(self.status(now()));
         let deadline = self.deadline.unwrap_or_else(Instant::now);

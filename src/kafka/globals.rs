@@ -13,10 +13,10 @@ use super::rocks::Rocks;
 use super::{Inbox, now};
 use crate::error::Error;
 use crate::ids::TopicId;
-use crate::record::{Feed, Fetched};
+use crate::record::{Facts, Feed, Fetched};
 use crate::restore::{Interrupted, load_globals};
 use crate::store::global::GlobalCopy;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 const NAP: Duration = Duration::from_millis(500);
 const FLUSH_INTERVAL: Duration = Duration::from_secs(30);

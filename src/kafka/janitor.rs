@@ -12,8 +12,9 @@ use super::patience::Cancel;
 use super::rocks::Rocks;
 use crate::error::Error;
 use crate::ids::{Offset, Partition, TaskId};
+use crate::record::Facts;
 use crate::store::{Kind, Positions, Space, Storage, format};
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// Names the erasures that the state directory is clean of.
 const RECEIPT: &str = "erased";

@@ -34,8 +34,8 @@ const LONGEST_LEAVE: Duration = Duration::from_secs(5);
 /// sooner than that. Its owner goes on with it for most of that time.
 const LINGER: Duration = Duration::from_millis(600);
 
-/// Between polls: while the group may be changing, and once it has been still for `SETTLED`. The second is a heartbeat.
-const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(250)];
+/// Between polls, until the group has been still for `SETTLED`.
+const POLL: Duration = Duration::from_millis(100);
 const SETTLED: Duration = Duration::from_secs(3);
 
 struct Context {
@@ -159,7 +159,11 @@ impl Member {
             rebalances: AtomicUsize::new(0),
             lingering: Mutex::default(),
         };
-        let member = Arc::new(Self(clients::create(&clients.member(), context)?));
+        let settings = clients.member();
+        let member = Arc::new(Self(clients::create(&settings, context)?));
+        // A heartbeat goes out only when a poll comes after its interval has passed.
+        let heartbeat = settings.get("heartbeat.interval.ms").and_then(|ms| ms.parse().ok()).unwrap_or(0);
+        let settled_poll = Duration::from_millis(heartbeat).clamp(POLL, 5 * POLL) + POLL / 10;
         subscribe(&member.0, None)?;
 
         let (polled, quit) = (member.clone(), quit.clone());
@@ -167,7 +171,7 @@ impl Member {
             let (mut last_in_group, mut complaints) = (Instant::now(), Hush::default());
             let (mut rebalances, mut last_change) = (0, Instant::now());
             while !quit.is_cancelled() {
-                polled.poll(POLLS[usize::from(last_change.elapsed() >= SETTLED)]);
+                polled.poll(if last_change.elapsed() < SETTLED { POLL } else { settled_poll });
                 let context = polled.0.context();
                 let has_joined = lock(&context.tenure).has_joined;
                 if std::mem::replace(&mut rebalances, context.rebalances.load(SeqCst)) != rebalances || !has_joined {

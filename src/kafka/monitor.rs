@@ -4,9 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::now;
-use crate::diagnosis::Finding;
+use crate::diagnosis::{Finding, History};
 use crate::hush::Hush;
-use crate::status::History;
 use crate::sync::lock;
 use crate::telemetry::Gauges;
 use crate::topology::Plan;

@@ -7,8 +7,9 @@ use super::rights::Right;
 use crate::error::Error;
 use crate::guard::Response;
 use crate::ids::TopicId;
+use crate::record::TopicFacts;
 use crate::time::{DAY, millis};
-use crate::topology::{InletKind, Plan, Role, StreamPlan, TopicFacts};
+use crate::topology::{InletKind, Plan, Role, StreamPlan};
 
 /// Room for the headers of a dead letter, or for what a step adds.
 pub(crate) const HEADROOM: i64 = 64 << 10;

@@ -15,8 +15,8 @@ use super::tokens::Tokens;
 use super::topics::{Unseen, look_at};
 use crate::engine::PAUSE_BETWEEN_COMMITS;
 use crate::ids::TopicId;
-use crate::record::{HeaderBuf, Outgoing};
-use crate::topology::{TopicFacts, is_a_kafka_name};
+use crate::record::{HeaderBuf, Outgoing, TopicFacts};
+use crate::topology::is_a_kafka_name;
 use crate::{Config, Error};
 
 /// After this, Kafka is asked again before a message is refused: somebody may have made or changed its topic.

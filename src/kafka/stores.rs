@@ -14,8 +14,9 @@ use super::{Inbox, Mail};
 use crate::engine::Query;
 use crate::error::Error;
 use crate::ids::Partition;
+use crate::record::Facts;
 use crate::store::{Kind, Selection, StoreName, after, format};
-use crate::topology::{Facts, Holds, NamedStep, Plan, StorePlan};
+use crate::topology::{Holds, NamedStep, Plan, StorePlan};
 
 /// Covers a handover and a short restore.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -15,10 +15,10 @@ use super::fetcher::Fetcher;
 use super::inquiry::{Inquiry, View};
 use super::patience::REQUEST_TIMEOUT;
 use crate::ids::{Offset, Place, TaskId};
-use crate::record::{Feed, Fetched};
+use crate::record::{Facts, Feed, Fetched};
 use crate::restore::Interrupted;
 use crate::task::Stamp;
-use crate::topology::{Facts, Plan, Role};
+use crate::topology::{Plan, Role};
 
 /// The markers of a transaction that has ended are written well within this.
 const GRACE: Duration = Duration::from_millis(200);

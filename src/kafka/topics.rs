@@ -19,8 +19,9 @@ use super::rights::Right;
 use super::tokens::sign_in;
 use crate::error::Error;
 use crate::ids::{Offset, Place, TopicId};
+use crate::record::Facts;
 use crate::restore::Interrupted;
-use crate::topology::{Facts, InletKind, Plan, Role, StreamPlan};
+use crate::topology::{InletKind, Plan, Role, StreamPlan};
 
 /// Why a topic cannot be seen.
 #[derive(Clone, Copy, PartialEq, Eq)]

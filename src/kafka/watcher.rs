@@ -13,7 +13,8 @@ use super::member::Member;
 use super::patience::Cancel;
 use crate::engine::Event;
 use crate::error::Error;
-use crate::topology::{Facts, Plan};
+use crate::record::Facts;
+use crate::topology::Plan;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 

@@ -152,7 +152,7 @@ fn install_recorder() -> Result<PrometheusHandle, Error> {
     // Samples pile up until they are folded into their buckets, whether or not anybody scrapes.
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
             upkeep.run_upkeep();
         }
     });

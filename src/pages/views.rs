@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::diagnosis::{History, Sample};
 use crate::kafka::now;
-use crate::status::{History, Sample};
 use crate::time::millis;
 use crate::topology::{InletKind, NamedStep, Plan};
 use crate::{

@@ -1,9 +1,11 @@
 //! Kafka records as bytes: read, kept, and waiting to be written. And why one fails.
 
+mod facts;
 mod failure;
 mod headers;
 mod outbox;
 
+pub(crate) use facts::{Facts, TopicFacts};
 pub(crate) use failure::{Cause, Failure};
 pub(crate) use headers::HeaderBuf;
 pub use headers::{Header, Headers};

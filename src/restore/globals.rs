@@ -2,9 +2,10 @@
 
 use super::{Cluster, Interrupted, Span, Until};
 use crate::ids::TopicId;
+use crate::record::Facts;
 use crate::store::Storage;
 use crate::store::global::GlobalCopy;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// Each partition that is being read holds a fetch in memory.
 const AT_ONCE: usize = 16;

@@ -26,9 +26,10 @@ use crate::budget::Budget;
 use crate::error::Error;
 use crate::ids::{Offset, TaskId};
 use crate::orders::Erasures;
+use crate::record::Facts;
 use crate::store::{Key, Kind, Loader, Log, Positions, Storage};
 use crate::task::{Checkpoint, Restored};
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// How many journal records are read where the checkpoint has no place in it: either topic was lost
 /// then. That holds what can be uncommitted, where the whole journal could exceed any memory.

@@ -8,9 +8,10 @@ use crate::config::StartFrom;
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Place, Source, TaskId, TopicId};
 use crate::orders::{Book, ErasureKey, Growth};
+use crate::record::Facts;
 use crate::store::Log;
 use crate::task::{Annex, Checkpoint, Mark, Obedience, Stamp};
-use crate::topology::{Facts, Inlet, InletKind, Plan, StreamPlan};
+use crate::topology::{Inlet, InletKind, Plan, StreamPlan};
 
 /// A mistyped application id must not buy a week of answers again.
 const MOST_UNASKED_BACKLOG: u64 = 100_000;

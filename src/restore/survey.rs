@@ -8,8 +8,9 @@ use super::{Cluster, GroupOffset, Interrupted, Span, Until};
 use crate::error::Error;
 use crate::ids::{Offset, Partition, Place, Source, TaskId, TopicId};
 use crate::orders::Book;
+use crate::record::Facts;
 use crate::task::Checkpoint;
-use crate::topology::{Facts, Plan, Role};
+use crate::topology::{Plan, Role};
 
 pub(crate) struct Survey<'a> {
     pub(super) plan: &'a Plan,

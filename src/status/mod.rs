@@ -1,16 +1,14 @@
-//! An instance at a glance, and over its last minutes.
+//! An instance at a glance.
 
-mod history;
 mod vitals;
 
 use std::time::Duration;
 
-pub(crate) use history::{History, Sample};
-pub(crate) use vitals::{CallVitals, Holdup, Vitals};
+pub(crate) use vitals::Vitals;
 
 use crate::guard::{Bill, BreakerState, Weight};
 use crate::ids::Partition;
-use crate::telemetry::Tally;
+use crate::task::{LetterStatus, Tally};
 
 /// What an instance is doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,35 +73,6 @@ pub enum TaskState {
     Running,
     /// It is being handed over.
     Leaving,
-}
-
-/// The dead letters that are not settled. Those from before a partition came to this instance are counted in the
-/// background, and are missing for the first moments.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LetterStatus {
-    /// Transient ones, and those whose redrive has been ordered.
-    pub waiting: u64,
-    /// Of those, the ones that were written during an outage, and so need only a redrive.
-    pub from_outage: u64,
-    /// Since it was written.
-    pub oldest_waiting: Option<Duration>,
-    /// Permanent ones.
-    pub parked: u64,
-    /// Since it was written.
-    pub oldest_parked: Option<Duration>,
-}
-
-impl LetterStatus {
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            waiting: self.waiting + other.waiting,
-            from_outage: self.from_outage + other.from_outage,
-            oldest_waiting: self.oldest_waiting.max(other.oldest_waiting),
-            parked: self.parked + other.parked,
-            oldest_parked: self.oldest_parked.max(other.oldest_parked),
-        }
-    }
 }
 
 /// How the calls to one service are going.

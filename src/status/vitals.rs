@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::merge_each;
+use crate::guard::CallVitals;
 use crate::record::Cause;
-use crate::task::Queue;
-use crate::telemetry::Tally;
+use crate::task::{Queue, Tally};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Vitals {
@@ -69,65 +69,5 @@ impl Vitals {
             silent_for: self.silent_for.max(other.silent_for),
             ..self
         }
-    }
-}
-
-/// What keeps fresh records' calls from starting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Holdup {
-    Slots,
-    RateLimit,
-    /// The guard keeps below the load at which the provider answers 429.
-    Throttling,
-    /// Or below the one at which it only gets slower.
-    Congestion,
-    /// The journal's acknowledgements, or a commit that shows that this instance is still in the group.
-    Kafka,
-}
-
-impl Holdup {
-    pub(crate) const ALL: [Self; 5] = [Self::Slots, Self::RateLimit, Self::Throttling, Self::Congestion, Self::Kafka];
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct CallVitals {
-    /// These three count items of attempts. A permanent refusal is none of them.
-    pub(crate) answered: u64,
-    pub(crate) failed: u64,
-    pub(crate) throttled: u64,
-    /// Attempts that were answered or timed out, and how long they took together.
-    pub(crate) timed: u64,
-    pub(crate) time: Duration,
-    /// The age of the oldest attempt in flight now.
-    pub(crate) longest_flight: Duration,
-    /// Indexed by holdup.
-    pub(crate) held: [Duration; 5],
-}
-
-impl CallVitals {
-    fn add(&mut self, other: Self) {
-        self.answered += other.answered;
-        self.failed += other.failed;
-        self.throttled += other.throttled;
-        self.timed += other.timed;
-        self.time += other.time;
-        self.longest_flight = self.longest_flight.max(other.longest_flight);
-        self.held.iter_mut().zip(other.held).for_each(|(own, other)| *own += other);
-    }
-
-    pub(crate) fn since(self, before: Self) -> Self {
-        Self {
-            answered: self.answered - before.answered,
-            failed: self.failed - before.failed,
-            throttled: self.throttled - before.throttled,
-            timed: self.timed - before.timed,
-            time: self.time - before.time,
-            longest_flight: self.longest_flight,
-            held: std::array::from_fn(|holdup| self.held[holdup].saturating_sub(before.held[holdup])),
-        }
-    }
-
-    pub(crate) fn latency(&self) -> Option<Duration> {
-        (self.timed > 0).then(|| self.time.div_f64(self.timed as f64))
     }
 }

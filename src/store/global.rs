@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Key, Kind, Space, Storage, Value, format};
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
-use crate::record::{Outbox, Outgoing, Record};
-use crate::topology::TopicFacts;
+use crate::record::{Outbox, Outgoing, Record, TopicFacts};
 
 /// No task has this partition.
 pub(crate) fn space(topic: &str) -> Space {

@@ -2,12 +2,41 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::{Letter, State};
 use crate::guard::Outages;
 use crate::record::Cause;
-use crate::status::LetterStatus;
 use crate::time::age;
+
+/// The dead letters that are not settled. Those from before a partition came to this instance are counted in the
+/// background, and are missing for the first moments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LetterStatus {
+    /// Transient ones, and those whose redrive has been ordered.
+    pub waiting: u64,
+    /// Of those, the ones that were written during an outage, and so need only a redrive.
+    pub from_outage: u64,
+    /// Since it was written.
+    pub oldest_waiting: Option<Duration>,
+    /// Permanent ones.
+    pub parked: u64,
+    /// Since it was written.
+    pub oldest_parked: Option<Duration>,
+}
+
+impl LetterStatus {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            waiting: self.waiting + other.waiting,
+            from_outage: self.from_outage + other.from_outage,
+            oldest_waiting: self.oldest_waiting.max(other.oldest_waiting),
+            parked: self.parked + other.parked,
+            oldest_parked: self.oldest_parked.max(other.oldest_parked),
+        }
+    }
+}
 
 /// Counts by time, in spans that widen as they get many. A count may be negative, so that it also holds changes.
 #[derive(Clone, Debug, Default)]

@@ -11,10 +11,10 @@ use crate::error::Error;
 use crate::guard::Question;
 use crate::ids::TaskId;
 use crate::orders::Erasures;
-use crate::record::{Cause, Failure, Record};
+use crate::record::{Cause, Facts, Failure, Record};
 use crate::store::{Cache, Key, Kind, Storage, StoreName};
 use crate::time::millis;
-use crate::topology::{Facts, Holds, NamedStep, Plan, StreamPlan};
+use crate::topology::{Holds, NamedStep, Plan, StreamPlan};
 
 pub(super) struct Workbench {
     pub(super) task: TaskId,

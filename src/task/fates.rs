@@ -10,9 +10,9 @@ use super::{Checkpoint, Letter, Mark, Outstanding, Rehearsal, Sender};
 use crate::error::Error;
 use crate::ids::{Offset, Partition, TaskId};
 use crate::orders::{Erasures, Rules, Way};
-use crate::record::{HeaderBuf, Record};
+use crate::record::{Facts, HeaderBuf, Record};
 use crate::store::{Key, NoStorage};
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

@@ -23,6 +23,7 @@ mod seal;
 mod settle;
 mod stamp;
 mod state;
+mod tally;
 mod timer_index;
 mod timers;
 mod timing;
@@ -34,6 +35,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use backlog::Backlog;
+pub use backlog::LetterStatus;
 pub(crate) use census::Census;
 pub(crate) use checkpoint::{Annex, Checkpoint, Errand, Mark, Obedience};
 pub(crate) use claims::Claim;
@@ -49,6 +51,7 @@ pub(crate) use seal::TaskBatch;
 pub(crate) use settle::Report;
 pub(crate) use stamp::Stamp;
 pub(crate) use state::{misfit, read_state, storable, unstorable};
+pub use tally::Tally;
 pub(crate) use timers::TimerPlan;
 pub(crate) use waitlist::Queue;
 
@@ -64,10 +67,10 @@ use crate::guard::{Lane, Question, Verdict, journal};
 use crate::hush::Hush;
 use crate::ids::{Offset, Slot, Source, TaskId};
 use crate::orders::{Erasures, Rules};
-use crate::record::{HeaderBuf, OwnedRecord, Record};
+use crate::record::{Facts, HeaderBuf, OwnedRecord, Record};
 use crate::store::{Cache, Key, Kind, Positions, Storage, Value};
 use crate::time::millis;
-use crate::topology::{Facts, Plan, StreamPlan};
+use crate::topology::{Plan, StreamPlan};
 
 /// Keeps the list of unfinished offsets in a checkpoint far below any topic's size limit.
 const MOST_UNFINISHED: usize = 20_000;

@@ -8,9 +8,10 @@ use super::letter::Trip;
 use crate::error::Error;
 use crate::guard::{Account, Doubt, Finding, InDoubt, Question, Usage};
 use crate::ids::Offset;
+use crate::record::Facts;
 use crate::store::{Key, Kind, Space, Storage, Value, format};
 use crate::time::millis;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 /// Hashes of the keys that may have a doubt, which spare nearly every call a read of the disk. `None` if they are too many.
 pub(super) struct Doubted(Option<foldhash::HashSet<u64>>);

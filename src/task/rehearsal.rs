@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Tally;
 use super::bench::{Arrival, Awaited, Workbench};
 use super::letter::Trip;
 use super::progress::Progress;
@@ -13,10 +14,9 @@ use super::settle::Filling;
 use crate::error::Error;
 use crate::ids::{Generation, Partition, TaskId};
 use crate::orders::Erasures;
-use crate::record::{Outgoing, Record};
+use crate::record::{Facts, Outgoing, Record};
 use crate::store::{Key, Storage, format};
-use crate::telemetry::Tally;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 pub(crate) struct Rehearsal {
     plan: Arc<Plan>,

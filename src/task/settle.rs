@@ -4,16 +4,15 @@
 
 use std::sync::Arc;
 
-use super::Backlog;
 use super::bench::{Arrival, Workbench};
 use super::letter::{self, Sender, Trip};
 use super::progress::{Progress, Skip};
 use super::redrive::ticket_key;
+use super::{Backlog, Tally};
 use crate::ids::{Source, TaskId};
-use crate::record::{Cause, Failure, HeaderBuf, Outbox, Outgoing, Record};
+use crate::record::{Cause, Facts, Failure, HeaderBuf, Outbox, Outgoing, Record};
 use crate::store::format;
-use crate::telemetry::Tally;
-use crate::topology::{Facts, Plan};
+use crate::topology::Plan;
 
 pub(super) fn require_fit(what: &str, size: usize, limit: usize) -> Result<(), Failure> {
     if size <= limit {

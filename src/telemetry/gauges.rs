@@ -6,7 +6,8 @@ use std::time::Duration;
 use metrics::gauge;
 
 use crate::ids::Partition;
-use crate::status::{LetterStatus, Status, TaskState};
+use crate::status::{Status, TaskState};
+use crate::task::LetterStatus;
 use crate::topology::Plan;
 use crate::{BreakerState, Condition};
 

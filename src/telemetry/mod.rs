@@ -2,7 +2,6 @@
 
 mod gauges;
 mod help;
-mod tally;
 
 use std::time::Duration;
 
@@ -10,11 +9,8 @@ use metrics::{Counter, Histogram, counter, histogram};
 
 pub(crate) use gauges::Gauges;
 pub(crate) use help::describe;
-pub use tally::Tally;
 
-use crate::record::Cause;
-use crate::status::CallVitals;
-use crate::task::Report;
+use crate::task::{Report, Tally};
 use crate::time::age;
 
 pub(crate) struct CommitMetrics {
@@ -56,56 +52,6 @@ impl CommitMetrics {
         for (counter, (_, count)) in self.tally.iter().zip(tally.fields()) {
             counter.increment(*count);
         }
-    }
-}
-
-pub(crate) struct CallMetrics {
-    pub(crate) vitals: CallVitals,
-    answered: Counter,
-    /// Registered from the start, or Prometheus would miss the first of each.
-    failed: [(Cause, Counter); 5],
-    pub(crate) retries: Counter,
-    pub(crate) look_ups: Counter,
-    pub(crate) abandoned: Counter,
-    pub(crate) repeated: Counter,
-    pub(crate) in_doubt: Counter,
-    pub(crate) duration: Histogram,
-}
-
-impl CallMetrics {
-    pub(crate) fn new(external: &str) -> Self {
-        let label = [("external", external.to_owned())];
-        let calls = |result: &'static str| counter!("umavez_calls_total", "external" => external.to_owned(), "result" => result);
-        let causes = [Cause::CallFailed, Cause::Timeout, Cause::Throttled, Cause::Unavailable, Cause::Refused];
-        Self {
-            vitals: CallVitals::default(),
-            answered: calls("answered"),
-            failed: causes.map(|cause| (cause, calls(cause.name()))),
-            retries: counter!("umavez_call_retries_total", &label),
-            look_ups: counter!("umavez_look_ups_total", &label),
-            abandoned: counter!("umavez_calls_abandoned_total", &label),
-            repeated: counter!("umavez_calls_repeated_total", &label),
-            in_doubt: counter!("umavez_calls_in_doubt_total", &label),
-            duration: histogram!("umavez_call_duration_seconds", &label),
-        }
-    }
-
-    pub(crate) fn answered(&mut self) {
-        self.answered.increment(1);
-        self.vitals.answered += 1;
-    }
-
-    pub(crate) fn failed(&mut self, cause: Cause) {
-        self.failed.iter().filter(|(of, _)| *of == cause).for_each(|(_, counter)| counter.increment(1));
-        match cause {
-            Cause::Throttled => self.vitals.throttled += 1,
-            _ => self.vitals.failed += u64::from(cause.is_transient()),
-        }
-    }
-
-    /// Of an attempt that was answered or timed out. Errors often come at once, and would hide a slow provider.
-    pub(crate) fn took(&mut self, time: Duration) {
-        (self.vitals.timed, self.vitals.time) = (self.vitals.timed + 1, self.vitals.time + time);
     }
 }
 

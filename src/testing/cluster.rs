@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use super::log::Log;
 use crate::ids::{Offset, Partition, Place, TopicId};
-use crate::record::{Outgoing, Record};
+use crate::record::{Facts, Outgoing, Record, TopicFacts};
 use crate::restore::GroupOffset;
-use crate::topology::{Facts, Plan, TopicFacts};
+use crate::topology::Plan;
 
 /// A transactional id, which is also a static member's.
 pub(super) type Identity = u64;

@@ -19,7 +19,7 @@ pub use describe::Description;
 pub use external::External;
 pub(crate) use graph::{Holds, Routes, StorePlan};
 pub(crate) use plan::{
-    Facts, Inlet, InletKind, NamedStep, Plan, REPARTITION, Role, StreamPlan, TopicFacts, is_a_kafka_name, require_name,
+    Inlet, InletKind, NamedStep, Plan, REPARTITION, Role, StreamPlan, is_a_kafka_name, require_name,
 };
 pub use steps::{Context, Recall, Sourced, Timer, Trigger};
 pub use stream::{InputKey, Partitioned, Rekeyed, Stream};

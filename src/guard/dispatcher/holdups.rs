@@ -3,9 +3,8 @@
 use std::time::Instant;
 
 use super::Dispatcher;
-use crate::guard::Outages;
 use crate::guard::health::Lane;
-use crate::status::{CallVitals, Holdup};
+use crate::guard::{CallVitals, Holdup, Outages};
 
 impl Dispatcher {
     /// Once all that could start has started.

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use super::{Simulation, oracle, orders};
 use crate::ids::{Offset, Partition};
-use crate::record::Outgoing;
+use crate::record::{Facts, Outgoing};
 use crate::restore::GroupOffset;
 use crate::testing::disk::Disk;
 use crate::testing::world::Pid;
 use crate::time::millis;
-use crate::topology::Facts;
 
 pub(super) const KEYS: usize = 9;
 const TOMBSTONES_LAST: Duration = Duration::from_secs(15);
@@ -63,8 +62,7 @@ pub(super) fn schedule_accidents(
 fn schedule_among(world: &mut Simulation, faults: &[Fault], send: fn(&mut Simulation, usize)) -> Duration {
     let facts = world.cluster.facts.0.iter().cloned();
     let tombstones_last_ms = millis(TOMBSTONES_LAST);
-    world.cluster.facts =
-        Facts(facts.map(|topic| crate::topology::TopicFacts { tombstones_last_ms, ..topic }).collect());
+    world.cluster.facts = Facts(facts.map(|topic| crate::record::TopicFacts { tombstones_last_ms, ..topic }).collect());
 
     let random = &mut world.fate.random;
     let (faults, bursts): (Vec<_>, _) =

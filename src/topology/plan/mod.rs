@@ -1,7 +1,6 @@
 //! A topology joined with its settings: checked, wired, and with every topic named.
 
 mod assemble;
-mod facts;
 mod rules;
 mod stream;
 
@@ -9,7 +8,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use facts::{Facts, TopicFacts};
 pub(crate) use stream::{Inlet, InletKind, NamedStep, Onward, Role, StreamPlan};
 
 use super::Topology;

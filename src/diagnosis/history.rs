@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{CallVitals, Status, Vitals};
-use crate::diagnosis::{CallSymptoms, Condition, Finding, Symptoms, WINDOW, is_well_above, judge};
-use crate::guard::BreakerState;
-use crate::telemetry::Tally;
+use super::{CallSymptoms, Condition, Finding, Symptoms, WINDOW, is_well_above, judge};
+use crate::guard::{BreakerState, CallVitals};
+use crate::status::{Status, Vitals};
+use crate::task::Tally;
 use crate::time::Now;
 
 const KEPT: usize = 600;

@@ -41,7 +41,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn fields(&mut self) -> [(&'static str, &mut u64); 17] {
+    pub(crate) fn fields(&mut self) -> [(&'static str, &mut u64); 17] {
         [
             ("written", &mut self.written),
             ("filtered", &mut self.filtered),
