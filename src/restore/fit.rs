@@ -6,6 +6,9 @@ use crate::store::Log;
 use crate::task::Checkpoint;
 use crate::topology::{InletKind, REPARTITION, StorePlan};
 
+/// The shape of a store that was retired when its stream had no other, and so no changelog to take the deletions.
+const LEFT_IN_THE_CHANGELOG: &str = "retired";
+
 impl Situation<'_> {
     pub(super) fn require_fit(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
         let (stream, stored) = (self.stream(), &checkpoint.annex.shape);
@@ -13,7 +16,7 @@ impl Situation<'_> {
             let input = self.plan.name(stream.input);
             Err(Error::Config(format!("the topology no longer fits what the stream of {input} has stored: {problem}")))
         };
-        for (name, was) in stored.iter().filter(|(name, _)| !self.is_retired(name)) {
+        for (name, was) in stored.iter().filter(|(name, was)| !self.is_given_up(name, was)) {
             let has_moved = stream.downstream.iter().any(|&it| self.plan.streams[it].shape.contains_key(name));
             let retire = format!("`topology.retire({:?})`", name.strip_suffix(REPARTITION).unwrap_or(name));
             match stream.shape.get(name) {
@@ -41,7 +44,7 @@ impl Situation<'_> {
             }
         }
         let input = self.plan.name(stream.input);
-        if stream.inlets[0].kind == InletKind::Table && !stored.contains_key(input) {
+        if stream.inlets[0].kind == InletKind::Table && stored.get(input).is_none_or(|it| it == LEFT_IN_THE_CHANGELOG) {
             return refuse(
                 "it is now a table, which would lack the rows read so far. Start under a new application id.".into(),
             );
@@ -49,30 +52,29 @@ impl Situation<'_> {
         Ok(())
     }
 
-    fn is_retired(&self, name: &str) -> bool {
-        let is_gone = !self.stream().shape.contains_key(name);
-        is_gone && self.plan.retired.iter().any(|it| it == name || name.strip_suffix(REPARTITION) == Some(it))
+    fn is_given_up(&self, name: &str, shape: &str) -> bool {
+        let is_named = |it: &String| it == name || name.strip_suffix(REPARTITION) == Some(it);
+        shape == LEFT_IN_THE_CHANGELOG
+            || !self.stream().shape.contains_key(name) && self.plan.retired.iter().any(is_named)
     }
 
-    /// The stores that are retired, and those that are new: one that was its stream's last has stayed in the changelog.
     pub(super) fn stores_to_empty<'a>(&'a self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = &'a String> {
-        let stored = &checkpoint.annex.shape;
-        let is_new = move |(name, shape): &(&String, &String)| {
-            checkpoint.sequence > 0 && !stored.contains_key(*name) && *shape != StorePlan::PLAIN
-        };
-        let new = self.stream().shape.iter().filter(is_new).map(|(name, _)| name);
-        stored.keys().filter(|name| self.is_retired(name)).chain(new)
+        checkpoint.annex.shape.iter().filter(|(name, shape)| self.is_given_up(name, shape)).map(|(name, _)| name)
     }
 
     /// Once what is retired has been deleted.
     pub(super) fn take_shape(&self, checkpoint: &mut Checkpoint) {
-        let retired = checkpoint.annex.shape.extract_if(.., |name, _| self.is_retired(name)).count();
-        if retired > 0 && self.stream().state.is_none() && checkpoint.log_topics[Log::State as usize].take().is_some() {
-            let input = self.plan.name(self.stream().input);
-            tracing::warn!(
-                "the stream of {input} has no store left. Delete its state-changelog topic, which nothing cleans now"
-            );
+        let shape = &mut checkpoint.annex.shape;
+        let retired: Vec<_> = shape.extract_if(.., |name, shape| self.is_given_up(name, shape)).collect();
+        if !retired.is_empty() && self.stream().state.is_none() {
+            shape.extend(retired.into_iter().map(|(name, _)| (name, LEFT_IN_THE_CHANGELOG.into())));
+            if checkpoint.log_topics[Log::State as usize].take().is_some() {
+                let input = self.plan.name(self.stream().input);
+                tracing::warn!(
+                    "the stream of {input} has no store left. Delete its state-changelog topic, which nothing cleans now"
+                );
+            }
         }
-        checkpoint.annex.shape.extend(self.stream().shape.clone());
+        shape.extend(self.stream().shape.clone());
     }
 }

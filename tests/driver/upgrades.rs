@@ -79,16 +79,33 @@ fn another_grace_keeps_the_windows_and_a_retired_store_is_deleted() {
 
 #[test]
 fn a_streams_last_store_does_not_come_back_once_it_is_retired() {
-    let counting: Build = |it| it.stream("in", Text).count("n").to_stream().to("out", Nullable(Text));
-    let mut job = upgraded(counting, &["in"], |it| {
-        it.stream("in", Text).end();
-        it.retire("n");
-    });
-    job.run_until_idle();
-    job.upgrade(built(counting));
-    job.send("k", "v");
-    job.run_until_idle();
-    assert_eq!(texts(&job.output()), ["1", "1"]);
+    let table: Build = |it| it.stream("in", Text).count("n").to_stream().to("out", Nullable(Text));
+    let plain: Build = |it| {
+        let count = |_, count: &mut Option<u64>| *count.insert(count.unwrap_or(0) + 1);
+        it.stream("in", Text).stateful("n", count).to("out", Text);
+    };
+    let none: Build = |it| it.stream("in", Text).end();
+    let another: Build = |it| it.stream("in", Text).count("other").to_stream().end();
+    for (counting, between) in [(table, None), (plain, None), (plain, Some(none)), (plain, Some(another))] {
+        let mut job = upgraded(counting, &["in"], |it| {
+            it.stream("in", Text).end();
+            it.retire("n");
+        });
+        job.run_until_idle();
+        if let Some(between) = between {
+            job.upgrade(built(between));
+            job.run_until_idle();
+        }
+        let again = built(counting);
+        again.retire("other");
+        job.upgrade(again);
+        for _ in 0..2 {
+            job.send("k", "v");
+            job.run_until_idle();
+            job.lose_disk();
+        }
+        assert_eq!(texts(&job.output()), ["1", "1", "2"]);
+    }
 }
 
 #[test]
