@@ -5,9 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use crate::erasure_key::ErasureKey;
 use crate::error::{Error, require};
 use crate::oauth::OAuth;
-use crate::orders::ErasureKey;
 use crate::time::LONGEST;
 
 /// Where an instance runs and within which bounds. Make one with [`Config::new`], then set fields.

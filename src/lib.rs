@@ -53,6 +53,7 @@ pub mod codec;
 mod config;
 mod diagnosis;
 mod engine;
+mod erasure_key;
 mod error;
 mod guard;
 mod hush;
@@ -77,6 +78,7 @@ mod trace;
 
 pub use config::{Config, EventTime, GroupProtocol, KafkaProperties, Redrive, StartFrom};
 pub use diagnosis::{Condition, Diagnosis};
+pub use erasure_key::ErasureKey;
 pub use error::Error;
 pub use guard::{
     Batching, Bill, BreakerPolicy, BreakerState, CallContext, CallError, Guard, InDoubt, RetryPolicy, Weight, WhenOpen,
@@ -85,7 +87,6 @@ pub use ids::{Offset, Partition};
 #[cfg(feature = "kafka")]
 pub use kafka::{Entries, Instance, Message, Monitor, Owner, QueryError, Refusal, SoleWriter, Store, termination};
 pub use oauth::{OAuth, OAuthToken};
-pub use orders::ErasureKey;
 #[cfg(feature = "pages")]
 pub use pages::Pages;
 pub use record::{Header, Headers, Record};

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use super::operator::Operator;
 use crate::error::Error;
-use crate::ids::{Offset, Partition};
+use crate::ids::{Offset, Partition, TaskId};
 use crate::kafka::Scratch;
+use crate::restore::READ_AT_ONCE;
 use crate::store::{Loader, Log, Positions, Space};
 
 const MOST_BUFFERED: usize = 2 << 20;
 
 impl Operator {
     pub(super) fn space(&self, partition: Partition) -> Space {
-        Space::new(self.input(), partition)
+        self.plan.space(TaskId { stream: self.stream, partition })
     }
 
     pub(super) fn copy(&mut self, partitions: &[Partition], logs: &[Log]) -> Result<Scratch, Error> {
@@ -20,7 +21,7 @@ impl Operator {
         let storage = &*scratch.storage;
         for &log in logs {
             let Some(topic) = self.stream().log(log) else { continue };
-            for stretches in self.stretches(topic, partitions)?.chunks(16) {
+            for stretches in self.stretches(topic, partitions)?.chunks(READ_AT_ONCE) {
                 let open = |partition| {
                     Loader::open(storage, self.space(partition), Positions::default(), [Offset::MAX; 2], [i64::MAX; 2])
                 };

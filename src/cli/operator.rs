@@ -13,13 +13,10 @@ use crate::ids::{Offset, Partition, Place, TaskId, TopicId};
 use crate::kafka::{Session, Sights, Topic, now};
 use crate::orders::{self, Action, Book, Erasures, Order};
 use crate::record::{Facts, Record};
-use crate::restore::{Cluster, Interrupted, Point, Span, Until, read_book};
+use crate::restore::{Cluster, Interrupted, Point, READ_AT_ONCE, Span, Until, read_book};
 use crate::store::{Kind, format};
 use crate::task::{Checkpoint, Letters};
 use crate::topology::{Plan, StreamPlan};
-
-/// Each partition that is being read holds a fetch in memory.
-const AT_ONCE: usize = 16;
 
 pub(super) type Checkpoints = BTreeMap<Partition, Checkpoint>;
 pub(super) type Stretch = (Place, Range<Offset>);
@@ -104,7 +101,10 @@ impl Operator {
 
     /// Every partition of every output.
     pub(super) fn output_stretches(&mut self) -> Result<Vec<Stretch>, Error> {
-        let places: Vec<_> = self.stream().outputs.iter().flat_map(|&topic| self.facts.places(topic)).collect();
+        self.stretches_of(self.stream().outputs.iter().flat_map(|&topic| self.facts.places(topic)).collect())
+    }
+
+    fn stretches_of(&mut self, places: Vec<Place>) -> Result<Vec<Stretch>, Error> {
         let extents = self.session.stable_extents(&places)?;
         Ok(places.into_iter().zip(extents).collect())
     }
@@ -122,9 +122,7 @@ impl Operator {
 
     /// All that can be read of a topic's partitions now.
     pub(super) fn stretches(&mut self, topic: TopicId, partitions: &[Partition]) -> Result<Vec<Stretch>, Error> {
-        let places: Vec<_> = partitions.iter().map(|&partition| (topic, partition)).collect();
-        let extents = self.session.stable_extents(&places)?;
-        Ok(places.into_iter().zip(extents).collect())
+        self.stretches_of(partitions.iter().map(|&partition| (topic, partition)).collect())
     }
 
     /// With a progress bar. The partitions' records come mixed.
@@ -133,7 +131,7 @@ impl Operator {
         stretches: &[Stretch],
         visit: impl FnMut(TopicId, Record<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.read_so_many_at_once(AT_ONCE, stretches, visit)
+        self.read_so_many_at_once(READ_AT_ONCE, stretches, visit)
     }
 
     pub(super) fn read_so_many_at_once(
@@ -182,7 +180,7 @@ impl Operator {
                 let start = Offset(offsets.end.0.saturating_sub(window)).max(offsets.start);
                 Span::new(*place, start..std::mem::replace(&mut offsets.end, start))
             };
-            for some in unread.iter_mut().map(cut_tail).collect::<Vec<_>>().chunks_mut(4 * AT_ONCE) {
+            for some in unread.iter_mut().map(cut_tail).collect::<Vec<_>>().chunks_mut(4 * READ_AT_ONCE) {
                 self.session.remote.read(some, Until::AllAreRead, &mut |_, record| {
                     if record.key == Some(&key) {
                         found.insert(record.partition, Checkpoint::read(record.value.unwrap_or_default())?);

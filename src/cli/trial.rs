@@ -180,8 +180,7 @@ fn note_earlier_outputs(operator: &mut Operator, scope: &Scope, earlier: &dyn St
     let save = |unsaved: BTreeMap<(Partition, Offset), (u32, Vec<u8>)>| {
         let mut batches = BTreeMap::<_, Outbox>::new();
         for ((partition, offset), (_, value)) in &unsaved {
-            let entry = Outgoing { key: Some(&offset.0.to_be_bytes()), value: Some(value), ..Outgoing::default() };
-            batches.entry(*partition).or_default().push(entry);
+            batches.entry(*partition).or_default().push(Outgoing::entry(&offset.0.to_be_bytes(), Some(value)));
         }
         batches.iter().try_for_each(|(&partition, entries)| earlier.write(space(partition), entries))
     };

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::History;
 use super::*;
 use crate::codec::{CodecError, Text};
 use crate::status::Status;

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::clients::Clients;
-use super::patience::{Cancel, Patience};
-use super::remote::Remote;
+use super::client::clients::Clients;
+use super::client::patience::{Cancel, Patience};
+use super::cluster::remote::Remote;
 use super::{Inbox, Worker};
 use crate::engine::Event;
 use crate::error::Error;

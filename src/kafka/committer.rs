@@ -8,12 +8,13 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext};
 use rdkafka::{Message, TopicPartitionList};
 
-use super::clients::{self, Clients, SHORTEST_RETRY, TRANSACTION_TIMEOUT};
-use super::logger::{Logger, logs_through_logger};
-use super::member::Member;
+use super::client::clients::{Clients, TRANSACTION_TIMEOUT};
+use super::client::connect;
+use super::client::logger::{Logger, logs_through_logger};
+use super::client::patience::{Patience, REQUEST_TIMEOUT, TWIN, code_of, hopeless};
+use super::group::member::Member;
+use super::group::tenure::Membership;
 use super::native::Writer;
-use super::patience::{Patience, REQUEST_TIMEOUT, TWIN, code_of, hopeless};
-use super::tenure::Membership;
 use super::{Inbox, Worker};
 use crate::engine::{Batch, CommitEnd, Event};
 use crate::error::Error;
@@ -124,8 +125,6 @@ impl Committer {
                     self.look_for_a_twin();
                 }
                 self.inbox.report(Event::CommitEnded(end));
-                // librdkafka repeats EndTxn in silence, and the first copy, if only delayed, would end
-                // the next transaction (KAFKA-17754). A new epoch makes the broker refuse it.
                 if may_have_retried && goes_on {
                     if self.renewals.allows(super::now().unix_ms) {
                         tracing::info!("a transaction was slow to end, so the producer is renewed");
@@ -159,7 +158,7 @@ impl Committer {
         let settings = self.clients.transactional(&self.clients.identity, self.max_batch_bytes);
         let make = || -> Result<_, Error> {
             let producer =
-                clients::create(&settings, Context { logger: self.clients.logger(), ends: Mutex::default() })?;
+                connect::create(&settings, Context { logger: self.clients.logger(), ends: Mutex::default() })?;
             Writer::new(producer, &self.plan.topics)
                 .map_err(|error| Error::Kafka(format!("cannot make a producer: {error}")))
         };
@@ -170,8 +169,7 @@ impl Committer {
             {
                 super::discard(std::mem::replace(&mut writer, new));
             }
-            clients::warm_up(writer.producer().client(), &self.plan.topics)?;
-            writer.producer().init_transactions(REQUEST_TIMEOUT)
+            connect::init_transactions(writer.producer(), &self.plan.topics, REQUEST_TIMEOUT)
         })?;
         Ok(Line { writer, courier: Worker::start("offsets", |errand: Box<dyn FnOnce() + Send>| errand())? })
     }
@@ -196,7 +194,7 @@ impl Committer {
                 }
             }
         };
-        (end, ending.elapsed() >= SHORTEST_RETRY)
+        (end, connect::must_be_replaced(ending))
     }
 
     fn write(

@@ -7,31 +7,32 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::bulletin::{BULLETIN_INTERVAL_MS, Bulletin, Herald};
 use super::busy::Busy;
 use super::caller::Caller;
-use super::clients::Clients;
+use super::client::clients::Clients;
+use super::client::fetcher::Fetcher;
+use super::client::logger::serve;
+use super::client::patience::{Cancel, Patience};
+use super::cluster::ends::Ends;
+use super::cluster::watcher;
 use super::committer::{Committer, Order};
-use super::ends::Ends;
-use super::fetcher::Fetcher;
+use super::disk::leases::Leases;
+use super::disk::rocks::Rocks;
+use super::disk::saver;
+use super::group::bulletin::{BULLETIN_INTERVAL_MS, Bulletin, Herald};
+use super::group::member::Member;
+use super::group::tenure::Membership;
 use super::journal::JournalWriter;
-use super::leases::Leases;
-use super::logger::serve;
-use super::member::Member;
-use super::patience::{Cancel, Patience};
 use super::restorer::Restorer;
-use super::rocks::Rocks;
-use super::tenure::Membership;
-use super::{Inbox, Mail, Worker, census, now, purger, watcher};
+use super::{Inbox, Mail, Worker, census, now, purger};
 use crate::diagnosis::Finding;
 use crate::engine::{Effect, Engine, Event, STALL};
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::{Offset, Place, Source, TaskId};
 use crate::record::{Facts, Feed};
-use crate::restore::Interrupted;
 use crate::status::Status;
-use crate::store::{Snapshot, Storage};
+use crate::store::Snapshot;
 use crate::task::Census;
 use crate::time::{Now, age};
 use crate::topology::Plan;
@@ -40,6 +41,9 @@ const CHORES_INTERVAL: Duration = Duration::from_millis(200);
 
 /// With no work and no call in flight, the chores wait so much longer, or for the next mail.
 const IDLE_DELAY: Duration = Duration::from_millis(200);
+
+/// One partition is read first for so long. The calls in flight are then of few, and their answers share journal records.
+const TURN: Duration = Duration::from_millis(50);
 
 /// What a stop that has missed its deadline still gives RocksDB, which must not be at work when the process ends.
 const LAST_WRITE: Duration = Duration::from_millis(500);
@@ -66,7 +70,7 @@ pub(super) struct Driver {
     journal: Option<JournalWriter>,
     caller: Caller,
     committer: Worker<Order>,
-    restorer: Worker<RestoreOrder>,
+    restorer: Worker<(Vec<TaskId>, Cancel)>,
     saver: Worker<Vec<Snapshot>>,
     counter: Worker<Census>,
     purger: Worker<Vec<(Place, Offset)>>,
@@ -81,10 +85,9 @@ pub(super) struct Driver {
     /// Set once the instance is stopping.
     deadline: Option<Instant>,
     failure: Option<Error>,
-    turn: usize,
+    /// Whose it is to be read first, and until when.
+    turn: (usize, Instant),
 }
-
-type RestoreOrder = (Vec<TaskId>, Cancel);
 
 impl Driver {
     pub(super) fn new(prepared: Prepared, inbox: &Inbox, runtime: &tokio::runtime::Handle) -> Result<Self, Error> {
@@ -105,17 +108,15 @@ impl Driver {
             committer: Worker::start("commit", move |order| committer.obey(order))?,
             purger: purger::start(plan.clone(), clients.clone(), quit.clone())?,
             counter: census::start(plan.clone(), clients.clone(), inbox.clone(), quit)?,
-            restorer: start_restorer(
-                Restorer {
-                    plan: plan.clone(),
-                    clients,
-                    rocks: rocks.clone(),
-                    leases: leases.clone(),
-                    left: restore_left.clone(),
-                },
-                inbox.clone(),
-            )?,
-            saver: start_saver(rocks, inbox.clone())?,
+            restorer: Restorer {
+                plan: plan.clone(),
+                clients,
+                rocks: rocks.clone(),
+                leases: leases.clone(),
+                left: restore_left.clone(),
+            }
+            .start(inbox.clone())?,
+            saver: saver::start(rocks, inbox.clone())?,
             restore: Cancel::default(),
             restore_left,
             herald: Herald::default(),
@@ -125,7 +126,7 @@ impl Driver {
             deadline: None,
             failure: None,
             membership: Membership::default(),
-            turn: 0,
+            turn: (0, Instant::now()),
             plan,
             facts,
             member,
@@ -303,10 +304,12 @@ impl Driver {
 
     fn read(&mut self, now: Now) -> Result<bool, Error> {
         // Each partition goes first in turn, or the last ones would starve when memory is short.
-        self.turn = self.turn.wrapping_add(1);
+        if self.turn.1 <= now.instant {
+            self.turn = (self.turn.0.wrapping_add(1), now.instant + TURN);
+        }
         let mut readings: Vec<_> = self.fetcher.readings.iter_mut().collect();
         let mut tasks: Vec<_> = readings.chunk_by_mut(|(a, _), (b, _)| a.0 == b.0).collect();
-        let (first, mut is_busy) = (self.turn.checked_rem(tasks.len()).unwrap_or(0), false);
+        let (first, mut is_busy) = (self.turn.0.checked_rem(tasks.len()).unwrap_or(0), false);
         tasks.rotate_left(first);
         for readings in tasks.into_iter().filter(|readings| readings.iter().any(|(_, it)| it.queue.is_readable())) {
             let task = readings[0].0.0;
@@ -363,26 +366,4 @@ impl Driver {
         };
         self.caller.launch().then_some(()).ok_or_else(is_gone)
     }
-}
-
-fn start_restorer(restorer: Restorer, inbox: Inbox) -> Result<Worker<RestoreOrder>, Error> {
-    Worker::start("restore", move |(tasks, cancel): RestoreOrder| {
-        let restored = restorer.run(&tasks, cancel);
-        inbox.report(Event::Restored(restored.unwrap_or_else(|interrupted| {
-            if let Interrupted::Failed(error) = interrupted {
-                inbox.fail(error);
-            }
-            Vec::new()
-        })));
-        restorer.rocks.flush().unwrap_or_else(|error| inbox.fail(error));
-    })
-}
-
-fn start_saver(rocks: Arc<Rocks>, inbox: Inbox) -> Result<Worker<Vec<Snapshot>>, Error> {
-    Worker::start("save", move |snapshots: Vec<Snapshot>| {
-        let written = snapshots.into_iter().try_for_each(|snapshot| rocks.write(snapshot.space, &snapshot.entries));
-        // Told first, so that the tasks are gone before they could take their changes for saved.
-        written.and_then(|()| rocks.flush()).unwrap_or_else(|error| inbox.fail(error));
-        inbox.report(Event::Saved);
-    })
 }

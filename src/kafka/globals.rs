@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::clients::Clients;
-use super::fetcher::Fetcher;
-use super::logger::serve;
-use super::patience::{Cancel, Patience};
-use super::remote::Remote;
-use super::rocks::Rocks;
+use super::client::clients::Clients;
+use super::client::fetcher::Fetcher;
+use super::client::logger::serve;
+use super::client::patience::{Cancel, Patience};
+use super::cluster::remote::Remote;
+use super::disk::rocks::Rocks;
 use super::{Inbox, now};
 use crate::error::Error;
 use crate::ids::TopicId;
@@ -70,7 +70,7 @@ impl Globals {
     fn run(mut self, quit: &Cancel) -> Result<(), Error> {
         let thread = std::thread::current();
         let mut fetcher =
-            Fetcher::new(&self.plan, &self.clients.listener(), self.clients.logger(), move || thread.unpark())?;
+            Fetcher::new(&self.plan, &self.clients.follower(), self.clients.logger(), move || thread.unpark())?;
         let places = self.copies.iter().enumerate().flat_map(|(index, (topic, copy))| {
             let name = self.plan.name(*topic);
             copy.positions().map(move |(partition, offset)| ((index, partition), name, partition, offset))

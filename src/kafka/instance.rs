@@ -6,10 +6,10 @@ use futures_util::future::{Either, select};
 use tokio::sync::oneshot;
 
 use super::Monitor;
-use super::patience::Cancel;
-use super::stores::{Reach, Store};
+use super::client::patience::Cancel;
+use super::client::tokens::Tokens;
+use super::queries::{Reach, Store};
 use super::supervisor::{Signal, Supervisor};
-use super::tokens::Tokens;
 use crate::topology::Plan;
 use crate::{Config, Diagnosis, Error, Status, Topology};
 

@@ -7,9 +7,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 
 use super::Inbox;
-use super::clients::{self, Clients};
-use super::logger::{Logger, logs_through_logger};
-use super::patience::{code_of, hopeless};
+use super::client::clients::Clients;
+use super::client::connect;
+use super::client::logger::{Logger, logs_through_logger};
+use super::client::patience::{code_of, hopeless};
 use crate::engine::Event;
 use crate::engine::journal::JournalWrite;
 use crate::error::Error;
@@ -70,7 +71,7 @@ impl JournalWriter {
             return Ok(None);
         }
         let producer = make(clients, inbox)?;
-        _ = clients::warm_up(producer.client(), &plan.topics);
+        _ = connect::warm_up(producer.client(), &plan.topics);
         Ok(Some(Self { plan: plan.clone(), clients: clients.clone(), producer }))
     }
 
@@ -92,5 +93,5 @@ impl JournalWriter {
 }
 
 fn make(clients: &Clients, inbox: &Inbox) -> Result<ThreadedProducer<Context>, Error> {
-    clients::create(&clients.journal(), Context { logger: clients.logger(), inbox: inbox.clone() })
+    connect::create(&clients.journal(), Context { logger: clients.logger(), inbox: inbox.clone() })
 }

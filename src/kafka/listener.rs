@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Inbox;
-use super::clients::Clients;
-use super::fetcher::Fetcher;
-use super::janitor::Erased;
-use super::logger::serve;
-use super::patience::Cancel;
+use super::client::clients::Clients;
+use super::client::fetcher::Fetcher;
+use super::client::logger::serve;
+use super::client::patience::Cancel;
+use super::disk::janitor::Erased;
 use crate::engine::Event;
 use crate::error::Error;
 use crate::ids::{Offset, Partition};

@@ -3,68 +3,48 @@
 //! Each processing thread runs an engine, as a member of the group. Whatever can block has a thread of
 //! its own, takes orders over a channel, and reports to its engine's one inbox.
 
-mod bulletin;
 mod busy;
 mod caller;
 mod census;
-mod clients;
+mod client;
+mod cluster;
 mod committer;
-mod directory;
+mod disk;
 mod driver;
-mod ends;
-mod fetcher;
 mod globals;
-mod inquiry;
+mod group;
 mod instance;
-mod janitor;
 mod journal;
-mod leases;
 mod listener;
-mod logger;
-mod member;
 mod monitor;
 mod native;
-mod patience;
 mod purger;
-mod remote;
-mod requirements;
+mod queries;
 mod restorer;
-mod rights;
-mod rocks;
-#[cfg(feature = "cli")]
-mod scratch;
 #[cfg(feature = "cli")]
 mod session;
 mod sole_writer;
-mod state_dir;
-mod stores;
 mod supervisor;
-mod takeover;
-mod tenure;
-mod tokens;
-mod topics;
-mod watcher;
-mod write_behind;
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
-pub use directory::Owner;
+pub use group::directory::Owner;
 pub use instance::{Instance, termination};
 pub use monitor::Monitor;
+pub use queries::{Entries, QueryError, Store};
 pub use sole_writer::{Message, Refusal, SoleWriter};
-pub use stores::{Entries, QueryError, Store};
 #[cfg(feature = "cli")]
 pub(crate) use {
-    bulletin::{BULLETIN_INTERVAL_MS, Bulletin},
-    patience::Cancel,
-    requirements::{Blueprint, HEADROOM, Sizing, Topic, flaws},
-    rights::Right,
-    scratch::Scratch,
+    client::patience::Cancel,
+    client::tokens::Tokens,
+    cluster::requirements::{Blueprint, HEADROOM, Sizing, Topic, flaws},
+    cluster::rights::Right,
+    cluster::topics::{Sights, Unseen},
+    disk::scratch::Scratch,
+    group::bulletin::{BULLETIN_INTERVAL_MS, Bulletin},
     session::{Publisher, Session},
-    tokens::Tokens,
-    topics::{Sights, Unseen},
 };
 
 use crate::engine::{Event, Query};
@@ -78,8 +58,8 @@ enum Mail {
     /// A partition's queue has records.
     Fetched,
     /// With the membership that holds from now on.
-    Rebalanced(tenure::Membership, Event),
-    Ends(ends::Found),
+    Rebalanced(group::tenure::Membership, Event),
+    Ends(cluster::ends::Found),
     Query(Box<Query>),
     Stop,
     Failed(Error),

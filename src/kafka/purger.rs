@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Worker;
-use super::clients::Clients;
-use super::patience::{Cancel, Patience};
-use super::topics::Admin;
+use super::client::clients::Clients;
+use super::client::patience::{Cancel, Patience};
+use super::cluster::topics::Admin;
 use crate::error::Error;
 use crate::ids::{Offset, Place};
 use crate::restore::Interrupted;

@@ -1,17 +1,20 @@
-//! Runs one restore, with clients of its own.
+//! Runs restores, each with clients of its own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::clients::Clients;
-use super::leases::Leases;
-use super::patience::{Cancel, Patience};
-use super::remote::Remote;
-use super::rocks::Rocks;
-use super::takeover::Takeover;
-use super::topics::{self, Inputs};
-use super::write_behind::WriteBehind;
+use super::client::clients::Clients;
+use super::client::patience::{Cancel, Patience};
+use super::cluster::remote::Remote;
+use super::cluster::topics::{self, Inputs};
+use super::disk::leases::Leases;
+use super::disk::rocks::Rocks;
+use super::disk::write_behind::WriteBehind;
+use super::group::takeover::Takeover;
+use super::{Inbox, Worker};
+use crate::engine::Event;
+use crate::error::Error;
 use crate::ids::TaskId;
 use crate::restore::{Interrupted, restore};
 use crate::task::Restored;
@@ -27,11 +30,22 @@ pub(super) struct Restorer {
 }
 
 impl Restorer {
-    pub(super) fn run(&self, tasks: &[TaskId], cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
+    pub(super) fn start(self, inbox: Inbox) -> Result<Worker<(Vec<TaskId>, Cancel)>, Error> {
+        Worker::start("restore", move |(tasks, cancel): (Vec<TaskId>, Cancel)| {
+            inbox.report(Event::Restored(self.run(&tasks, cancel).unwrap_or_else(|interrupted| {
+                if let Interrupted::Failed(error) = interrupted {
+                    inbox.fail(error);
+                }
+                Vec::new()
+            })));
+            self.rocks.flush().unwrap_or_else(|error| inbox.fail(error));
+        })
+    }
+
+    fn run(&self, tasks: &[TaskId], cancel: Cancel) -> Result<Vec<Restored>, Interrupted> {
         let Self { plan, clients, rocks, leases, left } = self;
         while !leases.take(tasks) {
-            cancel.check()?;
-            std::thread::sleep(Duration::from_millis(5));
+            cancel.sleep(Duration::from_millis(5))?;
         }
         let (began, patience) = (Instant::now(), Patience { cancel, limit: None });
         let facts = topics::prepare(plan, clients, &patience, Inputs::Seen)?;

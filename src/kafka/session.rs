@@ -10,15 +10,17 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{Message, TopicPartitionList};
 
-use super::clients::{self, Clients, reach_a_broker};
+use super::client::clients::Clients;
+use super::client::connect;
+use super::client::connect::reach_a_broker;
+use super::client::logger::{Logger, logs_through_logger};
+use super::client::patience::{Cancel, Patience, REQUEST_TIMEOUT, code_of, hopeless};
+use super::client::tokens::Tokens;
+use super::cluster::inquiry::View;
+use super::cluster::remote::Remote;
+use super::cluster::topics::Admin;
 use super::discard;
-use super::inquiry::View;
-use super::logger::{Logger, logs_through_logger};
 use super::native::Writer;
-use super::patience::{Cancel, Patience, REQUEST_TIMEOUT, code_of, hopeless};
-use super::remote::Remote;
-use super::tokens::Tokens;
-use super::topics::Admin;
 use crate::error::Error;
 use crate::ids::{Offset, Place};
 use crate::record::Outgoing;
@@ -53,12 +55,11 @@ impl Session {
 
     /// Shows the consumers partitions that have been added.
     pub(crate) fn refresh(&self) {
-        self.remote.inquiry.consumers.iter().for_each(|consumer| clients::warm_up_consumer(consumer, &self.plan));
+        self.remote.inquiry.consumers.iter().for_each(|consumer| connect::warm_up_consumer(consumer, &self.plan));
     }
 
     pub(crate) fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
-        std::thread::sleep(length);
-        self.patience.cancel.check()
+        self.patience.cancel.sleep(length)
     }
 
     /// As Kafka's reset tool does. False if the group has members, when the broker refuses it.
@@ -80,10 +81,9 @@ impl Session {
     /// Under an id that no instance has.
     pub(crate) fn try_transactions(&self) -> Result<(), Interrupted> {
         let id = &self.clients.identity;
-        let producer: ThreadedProducer<_> = clients::create(&self.clients.transactional(id, 1), self.clients.logger())?;
+        let producer: ThreadedProducer<_> = connect::create(&self.clients.transactional(id, 1), self.clients.logger())?;
         let tried = self.patience.until_done(&format!("use transactional ids such as {id}"), || {
-            clients::warm_up(producer.client(), &self.plan.topics)
-                .and_then(|()| producer.init_transactions(REQUEST_TIMEOUT))
+            connect::init_transactions(&producer, &self.plan.topics, REQUEST_TIMEOUT)
         });
         discard(producer);
         tried
@@ -92,8 +92,8 @@ impl Session {
     /// `topics` are those that records will name by their index.
     pub(crate) fn publisher(&self, topics: &[String], max_batch_bytes: usize) -> Result<Publisher, Error> {
         let context = Receipts { logger: self.clients.logger(), last: Mutex::new(Ok(Offset(0))) };
-        let producer: ThreadedProducer<_> = clients::create(&self.clients.publisher(max_batch_bytes), context)?;
-        _ = clients::warm_up(producer.client(), &self.plan.topics);
+        let producer: ThreadedProducer<_> = connect::create(&self.clients.publisher(max_batch_bytes), context)?;
+        _ = connect::warm_up(producer.client(), &self.plan.topics);
         let writer = Writer::new(producer, topics).map_err(|error| unwritten("Kafka", &error))?;
         Ok(Publisher { writer, topics: topics.to_vec(), cancel: self.patience.cancel.clone() })
     }

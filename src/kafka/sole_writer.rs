@@ -7,12 +7,13 @@ use rdkafka::admin::AdminClient;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{Producer, ThreadedProducer};
 
-use super::clients::{self, Clients, SHORTEST_RETRY, TRANSACTION_TIMEOUT};
-use super::logger::Logger;
+use super::client::clients::{Clients, TRANSACTION_TIMEOUT};
+use super::client::connect;
+use super::client::logger::Logger;
+use super::client::patience::hopeless;
+use super::client::tokens::Tokens;
+use super::cluster::topics::{Unseen, look_at};
 use super::native::Writer;
-use super::patience::hopeless;
-use super::tokens::Tokens;
-use super::topics::{Unseen, look_at};
 use crate::engine::PAUSE_BETWEEN_COMMITS;
 use crate::ids::TopicId;
 use crate::record::{HeaderBuf, Outgoing, TopicFacts};
@@ -90,7 +91,7 @@ impl SoleWriter {
     pub async fn new(config: &Config) -> Result<Self, Error> {
         let clients = Clients::new(config, "", Tokens::start(config).await?)?;
         Ok(Self {
-            admin: clients::create(&clients.admin(), clients.logger())?,
+            admin: connect::create(&clients.admin(), clients.logger())?,
             clients,
             names: Vec::new(),
             topics: HashMap::new(),
@@ -157,11 +158,10 @@ impl SoleWriter {
         self.give_up_charge();
         let id = format!("{}{name}", self.clients.identity);
         let producer: ThreadedProducer<_> =
-            clients::create(&self.clients.transactional(&id, self.max_batch_bytes), self.clients.logger())?;
+            connect::create(&self.clients.transactional(&id, self.max_batch_bytes), self.clients.logger())?;
         let writer = Writer::new(producer, &self.names).map_err(|error| failure("make a producer", &error))?;
         let producer = self.writer.insert(writer).producer();
-        let begun = clients::warm_up(producer.client(), &self.names)
-            .and_then(|()| producer.init_transactions(TRANSACTION_TIMEOUT));
+        let begun = connect::init_transactions(producer, &self.names, TRANSACTION_TIMEOUT);
         begun.map_err(|error| self.abandon(&format!("use the transactional id {id}"), &error))
     }
 
@@ -189,8 +189,7 @@ impl SoleWriter {
         };
         let ending = write().map_err(|error| self.abandon("commit", &error))?;
         self.committed_at = Instant::now();
-        // It may hide a second EndTxn, which would end the next transaction (KAFKA-17754).
-        if ending.elapsed() >= SHORTEST_RETRY {
+        if connect::must_be_replaced(ending) {
             self.give_up_charge();
         }
         Ok(())

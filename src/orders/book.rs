@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, ErasureKey, Erasures, Order, Settlement, Way};
+use super::{Action, Erasures, Order, Settlement, Way};
+use crate::erasure_key::ErasureKey;
 use crate::error::Error;
 use crate::ids::{Offset, Partition};
 use crate::record::Record;

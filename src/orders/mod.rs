@@ -13,7 +13,6 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use book::{Book, Growth, Rules};
-pub use erasure::ErasureKey;
 pub(crate) use erasure::{Erasure, Erasures};
 pub(crate) use settlement::{Criteria, Settlement, Way};
 

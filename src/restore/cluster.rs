@@ -6,6 +6,9 @@ use crate::error::Error;
 use crate::ids::{Offset, Place};
 use crate::record::Record;
 
+/// Each partition that is being read holds a fetch in memory.
+pub(crate) const READ_AT_ONCE: usize = 16;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct GroupOffset {
     pub(crate) offset: Offset,

@@ -1,14 +1,11 @@
 //! Brings the copies of global tables up to the ends of their topics.
 
-use super::{Cluster, Interrupted, Span, Until};
+use super::{Cluster, Interrupted, READ_AT_ONCE, Span, Until};
 use crate::ids::TopicId;
 use crate::record::Facts;
 use crate::store::Storage;
 use crate::store::global::GlobalCopy;
 use crate::topology::Plan;
-
-/// Each partition that is being read holds a fetch in memory.
-const AT_ONCE: usize = 16;
 
 pub(crate) fn load_globals(
     plan: &Plan,
@@ -23,7 +20,7 @@ pub(crate) fn load_globals(
         let mut copy = GlobalCopy::open(storage, (plan.name(topic), &facts[topic]), &extents, unix_ms)?;
         let left = copy.positions().zip(&extents).map(|((it, from), extent)| Span::new((topic, it), from..extent.end));
         let mut spans: Vec<_> = left.collect();
-        for some in spans.chunks_mut(AT_ONCE) {
+        for some in spans.chunks_mut(READ_AT_ONCE) {
             cluster.read(some, Until::AllAreRead, &mut |_, record| copy.add(storage, record))?;
         }
         spans.iter().for_each(|span| copy.pass_to(span.place.1, span.left.end));

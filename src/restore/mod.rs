@@ -15,7 +15,7 @@ mod sweep;
 
 use std::sync::Arc;
 
-pub(crate) use cluster::{Cluster, GroupOffset, Interrupted, Point, Reader, Span, Until};
+pub(crate) use cluster::{Cluster, GroupOffset, Interrupted, Point, READ_AT_ONCE, Reader, Span, Until};
 pub(crate) use globals::load_globals;
 pub(crate) use progress::{Progress, Report, offsets_left};
 pub(crate) use resume::refuse_a_large_backlog;

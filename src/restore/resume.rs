@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::{Cluster, GroupOffset, Interrupted, Point};
 use crate::config::StartFrom;
+use crate::erasure_key::ErasureKey;
 use crate::error::Error;
 use crate::ids::{Generation, Offset, Place, Source, TaskId, TopicId};
-use crate::orders::{Book, ErasureKey, Growth};
+use crate::orders::{Book, Growth};
 use crate::record::Facts;
 use crate::store::Log;
 use crate::task::{Annex, Checkpoint, Mark, Obedience, Stamp};

@@ -1,4 +1,4 @@
-//! Every metric of the library. They go to whichever `metrics` recorder the program installed.
+//! The library's metrics, but for those of calls, which the guard keeps. They go to whichever `metrics` recorder the program installed.
 
 mod gauges;
 mod help;

@@ -149,11 +149,7 @@ fn erase_what_is_pending(operator: &Operator, copy: &dyn Storage, checkpoints: &
         let (space, mut sweep, mut entries) = (operator.space(partition), Sweep::new(usize::MAX), Outbox::default());
         sweep.erase(copy, space, &erasures)?;
         for (key, value) in &sweep.changes {
-            entries.push(Outgoing {
-                key: Some(key),
-                value: Some(&**value).filter(|it| !it.is_empty()),
-                ..Outgoing::default()
-            });
+            entries.push(Outgoing::entry(key, Some(&**value).filter(|it| !it.is_empty())));
         }
         copy.write(space, &entries)?;
     }

@@ -10,7 +10,7 @@ use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr as Status;
 
-use crate::kafka::rights::Rights;
+use crate::kafka::cluster::rights::Rights;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Description {

@@ -105,6 +105,6 @@ mod tests {
         // Handlers run last to first, so this one follows any that the client's start adds.
         assert_eq!(atexit(check), 0);
         let context = rdkafka::producer::DefaultProducerContext;
-        let _: BaseProducer = crate::kafka::clients::create(&rdkafka::ClientConfig::new(), context).unwrap();
+        let _: BaseProducer = crate::kafka::client::connect::create(&rdkafka::ClientConfig::new(), context).unwrap();
     }
 }

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr as Status;
 
 use crate::ids::{Offset, Partition};
-use crate::kafka::logger::Logger;
+use crate::kafka::client::logger::Logger;
 use crate::record::{Feed, Fetched, Head, Header, HeaderBuf, Record};
 
 const BATCH: usize = 256;

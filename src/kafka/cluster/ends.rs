@@ -7,25 +7,25 @@ use std::time::{Duration, Instant};
 use rdkafka::consumer::BaseConsumer;
 
 use super::inquiry::{Inquiry, View};
-use super::logger::Logger;
-use super::patience::{Cancel, Patience};
-use super::{Inbox, Mail, Worker};
 use crate::error::Error;
 use crate::ids::{Offset, Source, TaskId};
+use crate::kafka::client::logger::Logger;
+use crate::kafka::client::patience::{Cancel, Patience};
+use crate::kafka::{Inbox, Mail, Worker};
 use crate::topology::Plan;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) type Found = Vec<((TaskId, Source), Offset)>;
+pub(in crate::kafka) type Found = Vec<((TaskId, Source), Offset)>;
 
-pub(super) struct Ends {
+pub(in crate::kafka) struct Ends {
     asker: Worker<Vec<(TaskId, Source)>>,
     /// `None` while a question is out.
     next_question: Option<Instant>,
 }
 
 impl Ends {
-    pub(super) fn start(
+    pub(in crate::kafka) fn start(
         plan: Arc<Plan>,
         fetcher: Arc<BaseConsumer<Logger>>,
         inbox: Inbox,
@@ -45,17 +45,17 @@ impl Ends {
         Ok(Self { asker, next_question: Some(Instant::now()) })
     }
 
-    pub(super) fn ask_if_due(&mut self, tasks: Vec<(TaskId, Source)>, now: Instant) {
+    pub(in crate::kafka) fn ask_if_due(&mut self, tasks: Vec<(TaskId, Source)>, now: Instant) {
         if self.next_question.take_if(|due| *due <= now && !tasks.is_empty()).is_some() {
             self.asker.order(tasks);
         }
     }
 
-    pub(super) fn has_died(&self) -> bool {
+    pub(in crate::kafka) fn has_died(&self) -> bool {
         self.asker.has_died()
     }
 
-    pub(super) fn note_answered(&mut self, now: Instant) {
+    pub(in crate::kafka) fn note_answered(&mut self, now: Instant) {
         self.next_question = Some(now + INTERVAL);
     }
 }

@@ -7,14 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::producer::{Producer, ThreadedProducer};
+use rdkafka::producer::ThreadedProducer;
 
-use super::clients::{self, Clients, TRANSACTION_TIMEOUT};
-use super::committer::WRITER_HEADER;
-use super::fetcher::Fetcher;
-use super::inquiry::{Inquiry, View};
-use super::patience::REQUEST_TIMEOUT;
 use crate::ids::{Offset, Place, TaskId};
+use crate::kafka::client::clients::{Clients, TRANSACTION_TIMEOUT};
+use crate::kafka::client::connect;
+use crate::kafka::client::fetcher::Fetcher;
+use crate::kafka::client::patience::REQUEST_TIMEOUT;
+use crate::kafka::cluster::inquiry::{Inquiry, View};
+use crate::kafka::committer::WRITER_HEADER;
 use crate::record::{Facts, Feed, Fetched};
 use crate::restore::Interrupted;
 use crate::task::Stamp;
@@ -26,17 +27,17 @@ const GRACE: Duration = Duration::from_millis(200);
 /// A transaction that names no writer may be another program's, and the guess a healthy former owner.
 const GRACE_FOR_A_GUESS: Duration = Duration::from_secs(1);
 
-pub(super) struct Takeover {
-    pub(super) clients: Arc<Clients>,
-    pub(super) inquiry: Inquiry,
+pub(in crate::kafka) struct Takeover {
+    pub(in crate::kafka) clients: Arc<Clients>,
+    pub(in crate::kafka) inquiry: Inquiry,
 }
 
 impl Takeover {
     /// Runs beside the restore.
-    pub(super) fn start(mut self, tasks: &[TaskId], facts: &Facts) {
+    pub(in crate::kafka) fn start(mut self, tasks: &[TaskId], facts: &Facts) {
         self.inquiry.patience.limit = Some(TRANSACTION_TIMEOUT);
         let (tasks, facts) = (tasks.to_vec(), facts.clone());
-        _ = super::spawn("takeover", move || {
+        _ = crate::kafka::spawn("takeover", move || {
             if let Err(Interrupted::Failed(error)) = self.run(&tasks, &facts) {
                 tracing::warn!("a former owner's transaction, if there is one, is left to time out: {error}");
             }
@@ -102,16 +103,15 @@ impl Takeover {
                 std::thread::sleep(Duration::from_millis(5));
             }
         }
-        super::discard(fetcher);
+        crate::kafka::discard(fetcher);
         Ok(writers)
     }
 
     fn fence(&self, writer: &str) {
         tracing::info!(writer, "ending a transaction that a former owner left open");
-        let made = clients::create(&self.clients.transactional(writer, 1), self.clients.logger());
+        let made = connect::create(&self.clients.transactional(writer, 1), self.clients.logger());
         let Ok::<ThreadedProducer<_>, _>(producer) = made else { return };
-        let fenced = clients::warm_up(producer.client(), &self.inquiry.plan.topics)
-            .and_then(|()| producer.init_transactions(TRANSACTION_TIMEOUT));
+        let fenced = connect::init_transactions(&producer, &self.inquiry.plan.topics, TRANSACTION_TIMEOUT);
         fenced.unwrap_or_else(|error| tracing::warn!(writer, %error, "cannot end it, so it is left to time out"));
     }
 }

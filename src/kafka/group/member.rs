@@ -11,17 +11,18 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaRespErr;
 
-use super::clients::{self, Clients};
-use super::logger::{Logger, logs_through_logger};
-use super::native::{Described, describe_topics, member_epoch, member_id};
-use super::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
 use super::tenure::{Change, Membership, Reaction, Tenure};
-use super::{Inbox, Mail};
 use crate::config::GroupProtocol;
 use crate::engine::Event;
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::{Partition, TaskId};
+use crate::kafka::client::clients::Clients;
+use crate::kafka::client::connect;
+use crate::kafka::client::logger::{Logger, logs_through_logger};
+use crate::kafka::client::patience::{Cancel, REQUEST_TIMEOUT, TWIN, hopeless};
+use crate::kafka::native::{Described, describe_topics, member_epoch, member_id};
+use crate::kafka::{Inbox, Mail};
 use crate::sync::lock;
 use crate::topology::Plan;
 
@@ -144,11 +145,16 @@ fn warn_if_failed(answered: Result<(), KafkaError>) {
     }
 }
 
-pub(super) struct Member(BaseConsumer<Context>);
+pub(in crate::kafka) struct Member(BaseConsumer<Context>);
 
 impl Member {
     /// Joins the group, and stays until `quit`.
-    pub(super) fn join(plan: &Plan, clients: &Clients, inbox: &Inbox, quit: &Cancel) -> Result<Arc<Self>, Error> {
+    pub(in crate::kafka) fn join(
+        plan: &Plan,
+        clients: &Clients,
+        inbox: &Inbox,
+        quit: &Cancel,
+    ) -> Result<Arc<Self>, Error> {
         let context = Context {
             logger: clients.logger(),
             inbox: inbox.clone(),
@@ -160,14 +166,14 @@ impl Member {
             lingering: Mutex::default(),
         };
         let settings = clients.member();
-        let member = Arc::new(Self(clients::create(&settings, context)?));
+        let member = Arc::new(Self(connect::create(&settings, context)?));
         // A heartbeat goes out only when a poll comes after its interval has passed.
         let heartbeat = settings.get("heartbeat.interval.ms").and_then(|ms| ms.parse().ok()).unwrap_or(0);
         let settled_poll = Duration::from_millis(heartbeat).clamp(POLL, 5 * POLL) + POLL / 10;
         subscribe(&member.0, None)?;
 
         let (polled, quit) = (member.clone(), quit.clone());
-        super::spawn("member", move || {
+        crate::kafka::spawn("member", move || {
             let (mut last_in_group, mut complaints) = (Instant::now(), Hush::default());
             let (mut rebalances, mut last_change) = (0, Instant::now());
             while !quit.is_cancelled() {
@@ -179,7 +185,7 @@ impl Member {
                 }
                 if has_joined {
                     last_in_group = Instant::now();
-                } else if last_in_group.elapsed() >= FIRST_COMPLAINT && complaints.allows(super::now().unix_ms) {
+                } else if last_in_group.elapsed() >= FIRST_COMPLAINT && complaints.allows(crate::kafka::now().unix_ms) {
                     tracing::warn!(
                         "not in the group yet: its coordinator is down, it waits for another member, or the group \
                          protocol is consumer and the broker is older than 4.0"
@@ -220,7 +226,7 @@ impl Member {
     }
 
     /// What lets the broker refuse a former owner's commit. `None` once the partitions are lost.
-    pub(super) fn proof(&self, done_in: &Membership) -> Option<ConsumerGroupMetadata> {
+    pub(in crate::kafka) fn proof(&self, done_in: &Membership) -> Option<ConsumerGroupMetadata> {
         let is_current = || {
             !done_in.id.is_empty()
                 && !self.0.assignment_lost()
@@ -230,11 +236,11 @@ impl Member {
         self.0.group_metadata().filter(|_| is_current())
     }
 
-    pub(super) fn metadata(&self, topic: &str) -> KafkaResult<Metadata> {
+    pub(in crate::kafka) fn metadata(&self, topic: &str) -> KafkaResult<Metadata> {
         self.0.fetch_metadata(Some(topic), REQUEST_TIMEOUT)
     }
 
-    pub(super) fn describe(&self, topics: &[String]) -> KafkaResult<Described> {
+    pub(in crate::kafka) fn describe(&self, topics: &[String]) -> KafkaResult<Described> {
         describe_topics(self.0.client(), topics, REQUEST_TIMEOUT)
     }
 
@@ -242,7 +248,7 @@ impl Member {
     ///
     /// A handover takes two rounds, and the member that gives partitions up must begin the second. If it is killed
     /// between them, its next process takes its place with no rebalance, and nobody would ever own those partitions.
-    pub(super) fn count_owned_after_a_restart(&self, group: &str) -> Option<usize> {
+    pub(in crate::kafka) fn count_owned_after_a_restart(&self, group: &str) -> Option<usize> {
         let Context { is_classic, rebalances, .. } = &**self.0.context();
         // Not by DescribeConsumerGroups: if that times out before it finds the coordinator, librdkafka 2.16 aborts the process.
         let list = (*is_classic && rebalances.load(SeqCst) == 1)
@@ -253,7 +259,7 @@ impl Member {
     }
 
     /// A change of this is librdkafka's only way to begin a rebalance and give nothing up.
-    pub(super) fn also_subscribe_to(&self, topic: Option<&str>) {
+    pub(in crate::kafka) fn also_subscribe_to(&self, topic: Option<&str>) {
         let tenure = lock(&self.0.context().tenure);
         if tenure.is_member() {
             subscribe(&self.0, topic).unwrap_or_else(|error| self.0.context().inbox.fail(error));
@@ -261,7 +267,7 @@ impl Member {
     }
 
     /// A revoke that came after a loss is not the one that is meant.
-    pub(super) fn release(&self, meant_in: &Membership) {
+    pub(in crate::kafka) fn release(&self, meant_in: &Membership) {
         let tenure = lock(&self.0.context().tenure);
         if tenure.membership == *meant_in {
             answer_revoke(&self.0);
@@ -269,7 +275,7 @@ impl Member {
     }
 
     /// A static member that merely closes keeps its partitions until its session ends.
-    pub(super) fn leave(&self, deadline: Instant) {
+    pub(in crate::kafka) fn leave(&self, deadline: Instant) {
         self.close();
         let (context, deadline) = (self.0.context(), deadline.min(Instant::now() + LONGEST_LEAVE));
         let wait_until = |has_happened: &dyn Fn() -> bool| {

@@ -4,13 +4,13 @@
 /// An unbroken stretch in the group. Work counts only under the one it was done in, since the
 /// broker does not check who owns a partition.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Membership {
-    pub(super) id: String,
+pub(in crate::kafka) struct Membership {
+    pub(in crate::kafka) id: String,
     losses: u64,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub(in crate::kafka) enum Change {
     Assign(usize),
     Revoke(usize),
     /// Only some, if one of several inputs is gone.
@@ -18,7 +18,7 @@ pub(super) enum Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Reaction {
+pub(in crate::kafka) enum Reaction {
     /// The engine is told, and answers a revoke when it is ready.
     PassOn,
     /// The rest answer at once.
@@ -39,18 +39,18 @@ enum Phase {
 }
 
 #[derive(Default)]
-pub(super) struct Tenure {
-    pub(super) membership: Membership,
+pub(in crate::kafka) struct Tenure {
+    pub(in crate::kafka) membership: Membership,
     /// As librdkafka sees it.
-    pub(super) partitions: usize,
+    pub(in crate::kafka) partitions: usize,
     /// Since its last loss.
-    pub(super) has_joined: bool,
+    pub(in crate::kafka) has_joined: bool,
     phase: Phase,
 }
 
 impl Tenure {
     /// `id` is the member's id now.
-    pub(super) fn handle(&mut self, change: Change, id: String) -> Reaction {
+    pub(in crate::kafka) fn handle(&mut self, change: Change, id: String) -> Reaction {
         let was_evicted = self.partitions > 0 && id != self.membership.id;
         self.membership.id = id;
         self.has_joined |= matches!(change, Change::Assign(_)) && self.phase != Phase::Disowning;
@@ -77,12 +77,12 @@ impl Tenure {
         }
     }
 
-    pub(super) fn is_member(&self) -> bool {
+    pub(in crate::kafka) fn is_member(&self) -> bool {
         self.phase == Phase::Member
     }
 
     /// Nothing more will be committed.
-    pub(super) fn close(&mut self) {
+    pub(in crate::kafka) fn close(&mut self) {
         self.phase = Phase::Closing;
     }
 }

@@ -9,25 +9,25 @@ use crate::sync::lock;
 
 /// One thread's view.
 #[derive(Clone, Default)]
-pub(super) struct Leases {
+pub(in crate::kafka) struct Leases {
     holders: Arc<Mutex<BTreeMap<TaskId, usize>>>,
     thread: usize,
 }
 
 impl Leases {
-    pub(super) fn of(&self, thread: usize) -> Self {
+    pub(in crate::kafka) fn of(&self, thread: usize) -> Self {
         Self { holders: self.holders.clone(), thread }
     }
 
     /// All or none.
-    pub(super) fn take(&self, tasks: &[TaskId]) -> bool {
+    pub(in crate::kafka) fn take(&self, tasks: &[TaskId]) -> bool {
         let mut holders = lock(&self.holders);
         let are_free = tasks.iter().all(|task| holders.get(task).is_none_or(|&holder| holder == self.thread));
         holders.extend(tasks.iter().filter(|_| are_free).map(|&task| (task, self.thread)));
         are_free
     }
 
-    pub(super) fn keep_only(&self, is_used: impl Fn(TaskId) -> bool) {
+    pub(in crate::kafka) fn keep_only(&self, is_used: impl Fn(TaskId) -> bool) {
         lock(&self.holders).retain(|&task, holder| *holder != self.thread || is_used(task));
     }
 }

@@ -10,15 +10,16 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, Resourc
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
-use super::clients::{self, Clients};
-use super::logger::Logger;
-use super::native::{Group, describe_group, describe_topics, drop_events};
-use super::patience::{Patience, REQUEST_TIMEOUT, hopeless};
 use super::requirements::{Blueprint, Sizing, Topic, flaws};
 use super::rights::Right;
-use super::tokens::sign_in;
 use crate::error::Error;
 use crate::ids::{Offset, Place, TopicId};
+use crate::kafka::client::clients::Clients;
+use crate::kafka::client::connect;
+use crate::kafka::client::logger::Logger;
+use crate::kafka::client::patience::{Patience, REQUEST_TIMEOUT, hopeless};
+use crate::kafka::client::tokens::sign_in;
+use crate::kafka::native::{Group, describe_group, describe_topics, drop_events};
 use crate::record::Facts;
 use crate::restore::Interrupted;
 use crate::topology::{InletKind, Plan, Role, StreamPlan};
@@ -35,12 +36,12 @@ pub(crate) type Sights = Vec<Result<Topic, Unseen>>;
 
 /// Whether the inputs have been there before.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Inputs {
+pub(in crate::kafka) enum Inputs {
     NotYetSeen,
     Seen,
 }
 
-pub(super) fn prepare(
+pub(in crate::kafka) fn prepare(
     plan: &Arc<Plan>,
     clients: &Clients,
     patience: &Patience,
@@ -48,7 +49,7 @@ pub(super) fn prepare(
 ) -> Result<Facts, Interrupted> {
     let admin = Admin::connect(plan, clients, patience)?;
     let facts = admin.prepare(inputs);
-    super::discard(admin);
+    crate::kafka::discard(admin);
     let inlets = plan.streams.iter().flat_map(|stream| &stream.inlets).filter(|it| it.kind != InletKind::Routed);
     facts.inspect(|facts| clients.note_partitions(inlets.map(|inlet| facts[inlet.topic].partitions as usize).sum()))
 }
@@ -60,9 +61,9 @@ pub(crate) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn connect(plan: &Arc<Plan>, clients: &Clients, patience: &Patience) -> Result<Self, Error> {
+    pub(in crate::kafka) fn connect(plan: &Arc<Plan>, clients: &Clients, patience: &Patience) -> Result<Self, Error> {
         Ok(Self {
-            client: clients::create(&clients.admin(), clients.logger())?,
+            client: connect::create(&clients.admin(), clients.logger())?,
             plan: plan.clone(),
             patience: patience.clone(),
         })
@@ -116,7 +117,7 @@ impl Admin {
         sights[topic.0].as_ref().map_err(|unseen| match unseen {
             Unseen::Forbidden => {
                 let refusal = KafkaError::AdminOp(Code::TopicAuthorizationFailed);
-                hopeless(format_args!("describe the topic {name}"), &refusal).unwrap_or_else(super::panicked)
+                hopeless(format_args!("describe the topic {name}"), &refusal).unwrap_or_else(crate::kafka::panicked)
             }
             Unseen::Missing if self.plan.is_an_input(topic) => {
                 Error::Config(format!("the input topic {name} does not exist. Check its name, or create it."))
@@ -218,7 +219,7 @@ impl Admin {
         })
     }
 
-    pub(super) fn delete_before(&self, what: &str, offsets: &[(Place, Offset)]) -> Result<(), Interrupted> {
+    pub(in crate::kafka) fn delete_before(&self, what: &str, offsets: &[(Place, Offset)]) -> Result<(), Interrupted> {
         let a_while = Patience { limit: Some(10 * REQUEST_TIMEOUT), ..self.patience.clone() };
         let names: BTreeSet<_> = offsets.iter().map(|((topic, _), _)| self.plan.name(*topic)).collect();
         a_while.until_done(&format!("delete {what} from {}", Vec::from_iter(names).join(", ")), || {
@@ -241,7 +242,7 @@ fn refresh(client: &AdminClient<Logger>, topic: &str) -> KafkaResult<Metadata> {
 }
 
 /// In the order of `names`, of which there is at least one.
-pub(super) fn look_at(client: &AdminClient<Logger>, names: &[String]) -> KafkaResult<Sights> {
+pub(in crate::kafka) fn look_at(client: &AdminClient<Logger>, names: &[String]) -> KafkaResult<Sights> {
     refresh(client, &names[0])?;
     let mut sights: Sights = names.iter().map(|_| Err(Unseen::Missing)).collect();
     for (name, description) in describe_topics(client.inner(), names, REQUEST_TIMEOUT)? {

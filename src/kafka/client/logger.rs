@@ -12,12 +12,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
-use super::now;
 use super::tokens::Tokens;
 use crate::hush::Hush;
+use crate::kafka::now;
 use crate::sync::lock;
 
-pub(super) struct Logger {
+pub(in crate::kafka) struct Logger {
     complaints: Mutex<Complaints>,
     tokens: Option<Arc<Tokens>>,
     messages: AtomicU64,
@@ -32,11 +32,11 @@ struct Complaints {
 }
 
 impl Logger {
-    pub(super) fn new(tokens: Option<Arc<Tokens>>) -> Self {
+    pub(in crate::kafka) fn new(tokens: Option<Arc<Tokens>>) -> Self {
         Self { complaints: Mutex::default(), tokens, messages: AtomicU64::new(0) }
     }
 
-    pub(super) fn last_complaint(&self) -> String {
+    pub(in crate::kafka) fn last_complaint(&self) -> String {
         lock(&self.complaints).last.clone()
     }
 }
@@ -81,7 +81,7 @@ impl ConsumerContext for Logger {}
 
 /// Lets a consumer log, and refresh its credentials. No record comes this way. With no broker it queues
 /// complaints all the time, which would fill the memory.
-pub(super) fn serve(consumer: &BaseConsumer<Logger>) {
+pub(in crate::kafka) fn serve(consumer: &BaseConsumer<Logger>) {
     // A poll handles one event, and does not say whether it did.
     let messages = || consumer.context().messages.load(Relaxed);
     for _ in 0..1000 {
@@ -122,4 +122,4 @@ macro_rules! logs_through_logger {
         }
     };
 }
-pub(super) use logs_through_logger;
+pub(in crate::kafka) use logs_through_logger;

@@ -4,27 +4,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rdkafka::ClientContext;
-use rdkafka::client::Client;
-use rdkafka::config::{ClientConfig, FromClientConfigAndContext, RDKafkaLogLevel};
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::config::{ClientConfig, RDKafkaLogLevel};
+use rdkafka::error::KafkaError;
 use rdkafka::metadata::Metadata;
 
-use super::logger::{Logger, serve};
-use super::patience::{Patience, REQUEST_TIMEOUT};
-use super::tokens::{Tokens, sign_in};
+use super::logger::Logger;
+use super::tokens::Tokens;
 use crate::config::{Config, GroupProtocol};
 use crate::error::{Error, require};
-use crate::restore::Interrupted;
 use crate::sync::lock;
 use crate::topology::Plan;
 
 /// Bounds how long a dead owner's open transaction holds up readers.
-pub(super) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The least that librdkafka waits before it sends a request again: its default, less jitter.
-pub(super) const SHORTEST_RETRY: Duration = Duration::from_millis(80);
+pub(in crate::kafka) const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 const FETCH_BYTES: usize = 4 << 20;
 
@@ -65,7 +57,7 @@ const RESERVED: [&str; 32] = [
 ];
 
 #[derive(Clone)]
-pub(super) struct Clients {
+pub(in crate::kafka) struct Clients {
     config: Config,
     tokens: Option<Arc<Tokens>>,
     /// The configured addresses and the brokers last heard of. A recovery makes new clients, which must connect
@@ -74,7 +66,7 @@ pub(super) struct Clients {
     /// Of all the inputs, as last seen.
     partitions: Arc<AtomicUsize>,
     /// Both the transactional id and the static member id.
-    pub(super) identity: String,
+    pub(in crate::kafka) identity: String,
 }
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
@@ -90,7 +82,11 @@ const CONSUMER: Properties<'_> = &[
 ];
 
 impl Clients {
-    pub(super) fn new(config: &Config, instance_id: &str, tokens: Option<Arc<Tokens>>) -> Result<Self, Error> {
+    pub(in crate::kafka) fn new(
+        config: &Config,
+        instance_id: &str,
+        tokens: Option<Arc<Tokens>>,
+    ) -> Result<Self, Error> {
         require(!config.brokers.trim().is_empty(), || {
             "brokers is empty: name at least one, such as localhost:9092".into()
         })?;
@@ -121,11 +117,11 @@ impl Clients {
         Ok(Self { identity, config, tokens, bootstrap, partitions: Arc::default() })
     }
 
-    pub(super) fn note_partitions(&self, partitions: usize) {
+    pub(in crate::kafka) fn note_partitions(&self, partitions: usize) {
         self.partitions.store(partitions, Relaxed);
     }
 
-    pub(super) fn note_brokers(&self, metadata: &Metadata) {
+    pub(in crate::kafka) fn note_brokers(&self, metadata: &Metadata) {
         let addresses = metadata.brokers().iter().map(|broker| match broker.host() {
             ipv6 if ipv6.contains(':') => format!(",[{ipv6}]:{}", broker.port()),
             host => format!(",{host}:{}", broker.port()),
@@ -133,20 +129,20 @@ impl Clients {
         *lock(&self.bootstrap) = self.config.brokers.clone() + &addresses.collect::<String>();
     }
 
-    pub(super) fn of_thread(&self, thread: usize) -> Self {
+    pub(in crate::kafka) fn of_thread(&self, thread: usize) -> Self {
         let suffix = if thread == 0 { String::new() } else { format!("-{thread}") };
         Self { identity: self.identity.clone() + &suffix, ..self.clone() }
     }
 
     /// Another application's id may begin with this one's, but does not go on with a UUID.
-    pub(super) fn is_of_this_application(&self, identity: &str) -> bool {
+    pub(in crate::kafka) fn is_of_this_application(&self, identity: &str) -> bool {
         let instance = identity.strip_prefix(&self.config.application_id).and_then(|rest| rest.strip_prefix('-'));
         instance
             .and_then(|instance| instance.get(..uuid::fmt::Hyphenated::LENGTH))
             .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
     }
 
-    pub(super) fn logger(&self) -> Logger {
+    pub(in crate::kafka) fn logger(&self) -> Logger {
         Logger::new(self.tokens.clone())
     }
 
@@ -180,12 +176,12 @@ impl Clients {
         settings
     }
 
-    pub(super) fn admin(&self) -> ClientConfig {
+    pub(in crate::kafka) fn admin(&self) -> ClientConfig {
         self.settings(&[], &[])
     }
 
     /// Answers rebalances and supplies the group metadata that fences a transaction.
-    pub(super) fn member(&self) -> ClientConfig {
+    pub(in crate::kafka) fn member(&self) -> ClientConfig {
         let group = ("group.id", self.config.application_id.as_str());
         if self.config.group_protocol == GroupProtocol::Consumer {
             // Not static: that member could neither leave, nor come back from a kill before its session ends.
@@ -199,12 +195,12 @@ impl Clients {
     }
 
     /// Reads partitions that it is given by hand, and never joins the group.
-    pub(super) fn reader(&self) -> ClientConfig {
+    pub(in crate::kafka) fn reader(&self) -> ClientConfig {
         self.reader_with("20", 256 << 10)
     }
 
     /// The same for an engine. Calls hold its reading back anyway, and most of what an idle instance costs is fetches.
-    pub(super) fn fetcher(&self, plan: &Plan) -> ClientConfig {
+    pub(in crate::kafka) fn fetcher(&self, plan: &Plan) -> ClientConfig {
         if plan.externals.is_empty() { self.reader() } else { self.reader_with("60", 128 << 10) }
     }
 
@@ -231,14 +227,17 @@ impl Clients {
     }
 
     /// Has one partition, which is nearly always idle.
-    pub(super) fn listener(&self) -> ClientConfig {
-        let mut settings = self.reader();
-        settings.set("fetch.wait.max.ms", "1000");
-        settings
+    pub(in crate::kafka) fn listener(&self) -> ClientConfig {
+        self.reader_with("1000", 256 << 10)
+    }
+
+    /// Follows global tables. While a partition's queue is full, the others' long poll holds up its next fetch.
+    pub(in crate::kafka) fn follower(&self) -> ClientConfig {
+        self.reader_with("100", 256 << 10)
     }
 
     /// Asks for ends and offsets without waiting for open transactions. It restores nothing.
-    pub(super) fn scout(&self) -> ClientConfig {
+    pub(in crate::kafka) fn scout(&self) -> ClientConfig {
         self.settings(
             &[],
             &[CONSUMER, &[("group.id", &self.config.application_id), ("isolation.level", "read_uncommitted")]],
@@ -246,7 +245,7 @@ impl Clients {
     }
 
     /// librdkafka does not split a batch that is over its topic's limit, hence `max_batch_bytes`.
-    pub(super) fn transactional(&self, identity: &str, max_batch_bytes: usize) -> ClientConfig {
+    pub(in crate::kafka) fn transactional(&self, identity: &str, max_batch_bytes: usize) -> ClientConfig {
         let tuning = [
             ("linger.ms", "20"),
             ("compression.codec", "lz4"),
@@ -269,7 +268,7 @@ impl Clients {
     }
 
     /// For an operator's commands.
-    pub(super) fn publisher(&self, max_batch_bytes: usize) -> ClientConfig {
+    pub(in crate::kafka) fn publisher(&self, max_batch_bytes: usize) -> ClientConfig {
         let mut settings = self.transactional("", max_batch_bytes);
         settings.remove("transactional.id").remove("transaction.timeout.ms");
         settings.set("enable.idempotence", "true").set("queue.buffering.max.kbytes", "32768");
@@ -277,7 +276,7 @@ impl Clients {
         settings
     }
 
-    pub(super) fn journal(&self) -> ClientConfig {
+    pub(in crate::kafka) fn journal(&self) -> ClientConfig {
         let own = [
             ("enable.idempotence", "true"),
             ("linger.ms", "0"),
@@ -287,51 +286,4 @@ impl Clients {
         ];
         self.settings(&[], &[&own])
     }
-}
-
-pub(super) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
-    settings: &ClientConfig,
-    context: C,
-) -> Result<T, Error> {
-    // Each thread of librdkafka has state in OpenSSL, even without TLS. Unless it is started this way,
-    // OpenSSL frees that at exit, under the threads that are still ending.
-    openssl_sys::init();
-    settings
-        .create_with_context(context)
-        .map_err(|error| Error::Config(format!("{error}. Check the Kafka properties.")))
-}
-
-/// Connects a new client to a real broker, and shows it each topic's leaders.
-///
-/// librdkafka drops the bootstrap connection after the first metadata. A request that then finds no
-/// connection or no leader waits for a timer of up to 1 s, unless it is itself for metadata.
-pub(super) fn warm_up<C: ClientContext>(client: &Client<C>, topics: &[String]) -> KafkaResult<()> {
-    sign_in(client);
-    topics.iter().try_for_each(|topic| client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).map(drop))
-}
-
-/// The same for a consumer, whose search for its coordinator also sleeps until something wakes it.
-pub(super) fn warm_up_consumer<C: ConsumerContext>(consumer: &BaseConsumer<C>, plan: &Plan) {
-    // Where this fails, the request that follows says why.
-    _ = warm_up(consumer.client(), &plan.topics).and_then(|()| consumer.assignment());
-}
-
-/// A request only says that it timed out. Why is in the client's complaints.
-pub(super) fn reach_a_broker(plan: &Plan, clients: &Clients, patience: &Patience) -> Result<(), Interrupted> {
-    let scout: BaseConsumer<Logger> = create(&clients.scout(), clients.logger())?;
-    let reached = patience.until_done(&format!("reach Kafka at {}", plan.config.brokers), || {
-        sign_in(scout.client());
-        let metadata = scout.fetch_metadata(Some(&plan.topics[0]), Duration::from_secs(1));
-        serve(&scout);
-        metadata.map(|metadata| clients.note_brokers(&metadata))
-    });
-    let complaint = scout.context().last_complaint();
-    super::discard(scout);
-    reached.map_err(|interrupted| match interrupted {
-        Interrupted::Failed(error) => Error::Kafka(format!(
-            "{error} {complaint}. Check that it runs, its address, and the TLS and SASL settings."
-        ))
-        .into(),
-        Interrupted::Cancelled => Interrupted::Cancelled,
-    })
 }

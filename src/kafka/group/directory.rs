@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::bulletin::Bulletin;
-use super::clients::{self, Clients};
-use super::discard;
-use super::inquiry::{Inquiry, View};
-use super::patience::{Cancel, Patience};
 use crate::error::Error;
 use crate::ids::{Partition, Place};
+use crate::kafka::client::clients::Clients;
+use crate::kafka::client::connect;
+use crate::kafka::client::patience::{Cancel, Patience};
+use crate::kafka::cluster::inquiry::{Inquiry, View};
+use crate::kafka::discard;
 use crate::record::Facts;
 use crate::sync::lock;
 use crate::topology::Plan;
@@ -31,7 +32,7 @@ pub struct Owner {
     pub address: Option<String>,
 }
 
-pub(super) struct Directory {
+pub(in crate::kafka) struct Directory {
     plan: Arc<Plan>,
     clients: Arc<Clients>,
     places: Vec<Place>,
@@ -47,14 +48,14 @@ struct Known {
 }
 
 impl Directory {
-    pub(super) fn new(plan: Arc<Plan>, clients: Arc<Clients>, facts: &Facts) -> Self {
+    pub(in crate::kafka) fn new(plan: Arc<Plan>, clients: Arc<Clients>, facts: &Facts) -> Self {
         let inputs = plan.streams.iter().filter(|stream| stream.state.is_some()).map(|stream| stream.input);
         let places = inputs.flat_map(|input| facts.places(input)).collect();
         Self { plan, clients, places, known: Mutex::default() }
     }
 
     /// `None` if no other instance has committed for it last. It blocks.
-    pub(super) fn other_owner(&self, place: Place) -> Result<Option<Owner>, Error> {
+    pub(in crate::kafka) fn other_owner(&self, place: Place) -> Result<Option<Owner>, Error> {
         let mut guard = lock(&self.known);
         let known = match &mut *guard {
             Some(known) => known,
@@ -79,14 +80,14 @@ impl Directory {
     }
 
     fn connect(&self) -> Result<Inquiry, Error> {
-        let scout = Arc::new(clients::create(&self.clients.scout(), self.clients.logger())?);
-        clients::warm_up_consumer(&scout, &self.plan);
+        let scout = Arc::new(connect::create(&self.clients.scout(), self.clients.logger())?);
+        connect::warm_up_consumer(&scout, &self.plan);
         let patience = Patience { cancel: Cancel::default(), limit: Some(PATIENCE) };
         Ok(Inquiry { plan: self.plan.clone(), patience, consumers: [scout.clone(), scout] })
     }
 
     /// A client that nobody polls piles its complaints up in memory.
-    pub(super) fn serve(&self) {
+    pub(in crate::kafka) fn serve(&self) {
         self.known.try_lock().iter().for_each(|known| known.iter().for_each(|it| it.inquiry.serve()));
     }
 }

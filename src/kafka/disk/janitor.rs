@@ -6,34 +6,34 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-use super::Monitor;
 use super::leases::Leases;
-use super::patience::Cancel;
 use super::rocks::Rocks;
 use crate::error::Error;
 use crate::ids::{Offset, Partition, TaskId};
+use crate::kafka::Monitor;
+use crate::kafka::client::patience::Cancel;
 use crate::record::Facts;
-use crate::store::{Kind, Positions, Space, Storage, format};
+use crate::store::{Kind, Positions, Storage, format};
 use crate::topology::Plan;
 
 /// Names the erasures that the state directory is clean of.
 const RECEIPT: &str = "erased";
 
 /// By input: the offset and the time of its last erasure.
-pub(super) type Erased = BTreeMap<String, (Offset, Option<i64>)>;
+pub(in crate::kafka) type Erased = BTreeMap<String, (Offset, Option<i64>)>;
 
-pub(super) struct Janitor {
-    pub(super) plan: Arc<Plan>,
-    pub(super) facts: Facts,
-    pub(super) rocks: Arc<Rocks>,
-    pub(super) leases: Leases,
-    pub(super) monitor: Monitor,
-    pub(super) quit: Cancel,
+pub(in crate::kafka) struct Janitor {
+    pub(in crate::kafka) plan: Arc<Plan>,
+    pub(in crate::kafka) facts: Facts,
+    pub(in crate::kafka) rocks: Arc<Rocks>,
+    pub(in crate::kafka) leases: Leases,
+    pub(in crate::kafka) monitor: Monitor,
+    pub(in crate::kafka) quit: Cancel,
 }
 
 impl Janitor {
     /// It never ends its rounds, since a restore that is cut short can leave erased data at any time.
-    pub(super) fn run(self, news: &Receiver<Erased>) {
+    pub(in crate::kafka) fn run(self, news: &Receiver<Erased>) {
         let mut erased = Erased::new();
         while !self.quit.is_cancelled() {
             erased = news.try_iter().last().unwrap_or(erased);
@@ -55,7 +55,7 @@ impl Janitor {
         for (stream, input) in self.plan.streams.iter().map(|stream| stream.input).enumerate() {
             let Some(&(order, _)) = erased.get(self.plan.name(input)) else { continue };
             for partition in (0..self.facts[input].partitions).map(Partition) {
-                let space = Space::new(self.plan.name(input), partition);
+                let space = self.plan.space(TaskId { stream, partition });
                 let stored = self.rocks.get(space, &Kind::Positions.only_key())?;
                 if stored.is_none_or(|it| format::decode::<Positions>(&it).is_ok_and(|it| it.orders > order)) {
                     continue;

@@ -30,19 +30,19 @@ impl Bulletin {
         Some((Stamp::writer(metadata)?, serde_json::from_str(Stamp::postscript(metadata)?).ok()?))
     }
 
-    pub(super) fn write(&self) -> String {
+    pub(in crate::kafka) fn write(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 }
 
 /// Decides when a bulletin is worth a transaction of its own.
 #[derive(Default)]
-pub(super) struct Herald {
+pub(in crate::kafka) struct Herald {
     last: Option<(Finding, i64)>,
 }
 
 impl Herald {
-    pub(super) fn has_news(&mut self, finding: Finding, unix_ms: i64) -> bool {
+    pub(in crate::kafka) fn has_news(&mut self, finding: Finding, unix_ms: i64) -> bool {
         let is_old = |(told, at): (Finding, i64)| {
             told.is_like(finding) && (finding == Finding::Healthy || (at..at + BULLETIN_INTERVAL_MS).contains(&unix_ms))
         };

@@ -12,7 +12,7 @@ enum Order {
 }
 
 /// Writes keep their order, and none follows one that failed. All else waits for them, and fails if one has.
-pub(super) struct WriteBehind {
+pub(in crate::kafka) struct WriteBehind {
     storage: Arc<dyn Storage>,
     orders: mpsc::SyncSender<Order>,
     failure: Arc<OnceLock<Error>>,
@@ -20,12 +20,12 @@ pub(super) struct WriteBehind {
 
 impl WriteBehind {
     /// Up to `room` writes wait in memory.
-    pub(super) fn start(storage: Arc<dyn Storage>, room: usize) -> Result<Self, Error> {
+    pub(in crate::kafka) fn start(storage: Arc<dyn Storage>, room: usize) -> Result<Self, Error> {
         // Weak, or the thread could keep the state directory locked after the restore has ended.
         let ((orders, received), weak) = (mpsc::sync_channel(room), Arc::downgrade(&storage));
         let failure = Arc::new(OnceLock::new());
         let first_failure = failure.clone();
-        super::spawn("load", move || {
+        crate::kafka::spawn("load", move || {
             for order in received {
                 match order {
                     Order::Write(space, entries) => {
@@ -43,10 +43,10 @@ impl WriteBehind {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    pub(super) fn settle(&self) -> Result<(), Error> {
+    pub(in crate::kafka) fn settle(&self) -> Result<(), Error> {
         let (reply, replied) = mpsc::channel();
         _ = self.orders.send(Order::Report(reply));
-        replied.recv().map_err(|_| super::panicked()).and_then(|()| self.check())
+        replied.recv().map_err(|_| crate::kafka::panicked()).and_then(|()| self.check())
     }
 }
 
@@ -57,7 +57,7 @@ impl Storage for WriteBehind {
 
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error> {
         self.check()?;
-        self.orders.send(Order::Write(space, entries.clone())).map_err(|_| super::panicked())
+        self.orders.send(Order::Write(space, entries.clone())).map_err(|_| crate::kafka::panicked())
     }
 
     fn wipe(&self, space: Space) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::directory::{Directory, Owner};
+use super::group::directory::{Directory, Owner};
 use super::{Inbox, Mail};
 use crate::engine::Query;
 use crate::error::Error;

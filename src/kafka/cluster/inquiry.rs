@@ -7,29 +7,33 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::topic_partition_list::TopicPartitionListElem as Element;
 
-use super::logger::{Logger, serve};
-use super::patience::{Patience, REQUEST_TIMEOUT};
 use crate::ids::{Offset, Place};
+use crate::kafka::client::logger::{Logger, serve};
+use crate::kafka::client::patience::{Patience, REQUEST_TIMEOUT};
 use crate::restore::{GroupOffset, Interrupted};
 use crate::topology::Plan;
 
 #[derive(Clone, Copy)]
-pub(super) enum View {
+pub(in crate::kafka) enum View {
     /// Waits for an open transaction, or stops at it.
     Stable,
     Latest,
 }
 
 #[derive(Clone)]
-pub(super) struct Inquiry {
-    pub(super) plan: Arc<Plan>,
-    pub(super) patience: Patience,
+pub(in crate::kafka) struct Inquiry {
+    pub(in crate::kafka) plan: Arc<Plan>,
+    pub(in crate::kafka) patience: Patience,
     /// Indexed by view: `read_committed` and `read_uncommitted`.
-    pub(super) consumers: [Arc<BaseConsumer<Logger>>; 2],
+    pub(in crate::kafka) consumers: [Arc<BaseConsumer<Logger>>; 2],
 }
 
 impl Inquiry {
-    pub(super) fn group_offsets(&self, view: View, places: &[Place]) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
+    pub(in crate::kafka) fn group_offsets(
+        &self,
+        view: View,
+        places: &[Place],
+    ) -> Result<Vec<Option<GroupOffset>>, Interrupted> {
         let doing = "read the group's offsets, which wait for any open transaction of a former owner";
         let request = |list| self.consumers[view as usize].committed_offsets(list, REQUEST_TIMEOUT);
         self.ask(doing, places, rdkafka::Offset::Invalid, request, |element| {
@@ -38,19 +42,28 @@ impl Inquiry {
     }
 
     /// `end` is `Beginning` or `End`.
-    pub(super) fn ends(&self, view: View, places: &[Place], end: rdkafka::Offset) -> Result<Vec<Offset>, Interrupted> {
+    pub(in crate::kafka) fn ends(
+        &self,
+        view: View,
+        places: &[Place],
+        end: rdkafka::Offset,
+    ) -> Result<Vec<Offset>, Interrupted> {
         let request = |list| self.consumers[view as usize].offsets_for_times(list, REQUEST_TIMEOUT);
         self.ask("find the ends of partitions", places, end, request, |element| {
             offset_of(element).ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
         })
     }
 
-    pub(super) fn offsets_by_time(&self, places: &[Place], time: i64) -> Result<Vec<Option<Offset>>, Interrupted> {
+    pub(in crate::kafka) fn offsets_by_time(
+        &self,
+        places: &[Place],
+        time: i64,
+    ) -> Result<Vec<Option<Offset>>, Interrupted> {
         let request = |list| self.consumers[View::Latest as usize].offsets_for_times(list, REQUEST_TIMEOUT);
         self.ask("find offsets by time", places, rdkafka::Offset::Offset(time), request, |it| Ok(offset_of(it)))
     }
 
-    pub(super) fn serve(&self) {
+    pub(in crate::kafka) fn serve(&self) {
         self.consumers.iter().for_each(|consumer| serve(consumer));
     }
 

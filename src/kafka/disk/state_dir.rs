@@ -13,15 +13,15 @@ use crate::error::Error;
 /// Of the folder's layout.
 const VERSION: &str = "1";
 
-pub(super) struct StateDir {
-    pub(super) path: PathBuf,
-    pub(super) instance_id: String,
+pub(in crate::kafka) struct StateDir {
+    pub(in crate::kafka) path: PathBuf,
+    pub(in crate::kafka) instance_id: String,
     /// The system releases it when the process ends, however that happens.
     _lock: File,
 }
 
 impl StateDir {
-    pub(super) fn lock(config: &Config) -> Result<Self, Error> {
+    pub(in crate::kafka) fn lock(config: &Config) -> Result<Self, Error> {
         let path = config.state_dir.join(&config.application_id);
         let shown = path.display();
         let unusable = |error: io::Error| {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::clients::{self, Clients};
-use super::fetcher::{Fetcher, Reading};
 use super::inquiry::{Inquiry, View};
-use super::patience::Patience;
 use super::topics::Admin;
 use crate::error::Error;
 use crate::ids::{Offset, Place};
+use crate::kafka::client::clients::Clients;
+use crate::kafka::client::connect;
+use crate::kafka::client::fetcher::{Fetcher, Reading};
+use crate::kafka::client::patience::Patience;
 use crate::record::{Feed, Fetched};
 use crate::restore::{Cluster, GroupOffset, Interrupted, Point, Progress, Reader, Report, Span, Until, offsets_left};
 use crate::topology::{Plan, Role};
@@ -20,20 +21,24 @@ const QUANTUM: usize = 4096;
 
 /// Its clients last for one restore or command, so nothing that they prefetched stays in memory.
 pub(crate) struct Remote {
-    pub(super) inquiry: Inquiry,
+    pub(in crate::kafka) inquiry: Inquiry,
     clients: Arc<Clients>,
     /// Names a partition by its span.
     fetcher: Fetcher<usize>,
-    pub(super) records: u64,
-    pub(super) left: Arc<AtomicU64>,
+    pub(in crate::kafka) records: u64,
+    pub(in crate::kafka) left: Arc<AtomicU64>,
 }
 
 impl Remote {
     /// It must read on the thread that connects it.
-    pub(super) fn connect(plan: &Arc<Plan>, clients: &Arc<Clients>, patience: Patience) -> Result<Self, Error> {
-        let (scout, thread) = (clients::create(&clients.scout(), clients.logger())?, std::thread::current());
+    pub(in crate::kafka) fn connect(
+        plan: &Arc<Plan>,
+        clients: &Arc<Clients>,
+        patience: Patience,
+    ) -> Result<Self, Error> {
+        let (scout, thread) = (connect::create(&clients.scout(), clients.logger())?, std::thread::current());
         let fetcher = Fetcher::new(plan, &clients.reader(), clients.logger(), move || thread.unpark())?;
-        clients::warm_up_consumer(&scout, plan);
+        connect::warm_up_consumer(&scout, plan);
         let inquiry = Inquiry { plan: plan.clone(), patience, consumers: [fetcher.consumer.clone(), Arc::new(scout)] };
         Ok(Self { inquiry, clients: clients.clone(), fetcher, records: 0, left: Arc::default() })
     }
@@ -60,7 +65,7 @@ impl Cluster for Remote {
     fn cut(&mut self, place: Place, offset: Offset) -> Result<(), Interrupted> {
         let admin = Admin::connect(&self.inquiry.plan, &self.clients, &self.inquiry.patience)?;
         let cut = admin.delete_before("erased answers", &[(place, offset)]);
-        super::discard(admin);
+        crate::kafka::discard(admin);
         // A missing right must not stop the work.
         let Err(Interrupted::Failed(error)) = cut else { return cut };
         tracing::error!("{error} Then run `{}` again.", self.inquiry.plan.command("forget"));

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
 
-use super::native;
+use crate::kafka::native;
 use crate::sync::lock;
 use crate::{Config, Error, OAuth, OAuthToken};
 
@@ -45,7 +45,7 @@ impl Tokens {
         Ok(Some(tokens))
     }
 
-    pub(super) fn current(&self) -> rdkafka::client::OAuthToken {
+    pub(in crate::kafka) fn current(&self) -> rdkafka::client::OAuthToken {
         let OAuthToken { value, expires } = lock(&self.0).clone();
         // The broker takes the principal from the token. librdkafka only logs this one.
         rdkafka::client::OAuthToken {
@@ -71,7 +71,7 @@ fn half_life(token: &OAuthToken) -> Duration {
 }
 
 /// A client asks for its token only when it is polled, and none of its requests does that.
-pub(super) fn sign_in<C: ClientContext>(client: &Client<C>) {
+pub(in crate::kafka) fn sign_in<C: ClientContext>(client: &Client<C>) {
     if let Ok(token) = client.context().generate_oauth_token(None) {
         native::set_token(client, &token);
     }

@@ -7,26 +7,26 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, TopicPartitionList};
 
-use super::clients;
+use super::connect;
 use super::logger::Logger;
-use super::native::Queue;
 use super::patience::hopeless;
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::ids::{Offset, Partition};
+use crate::kafka::native::Queue;
 use crate::topology::Plan;
 
 type Wake = Arc<dyn Fn() + Send + Sync>;
 
-pub(super) struct Reading {
-    pub(super) queue: Queue,
+pub(in crate::kafka) struct Reading {
+    pub(in crate::kafka) queue: Queue,
     topic: String,
     partition: Partition,
     complaints: Hush,
 }
 
 /// The position is no longer in the log. Only a restore can say what that means.
-pub(super) struct OutOfRange;
+pub(in crate::kafka) struct OutOfRange;
 
 impl std::fmt::Display for Reading {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -36,7 +36,7 @@ impl std::fmt::Display for Reading {
 
 impl Reading {
     /// Looks at the error that stopped the queue, if any.
-    pub(super) fn check(&mut self) -> Result<Option<OutOfRange>, Error> {
+    pub(in crate::kafka) fn check(&mut self) -> Result<Option<OutOfRange>, Error> {
         let Some(code) = self.queue.take_fault() else { return Ok(None) };
         let (doing, error) = (format!("read {self}"), KafkaError::MessageConsumption(code));
         match code {
@@ -55,7 +55,7 @@ impl Reading {
                 )))
             }
             _ => {
-                if self.complaints.allows(super::now().unix_ms) {
+                if self.complaints.allows(crate::kafka::now().unix_ms) {
                     tracing::warn!(%error, "still trying to {doing}");
                 }
                 hopeless(doing, &error).map_or(Ok(None), Err)
@@ -65,25 +65,25 @@ impl Reading {
 }
 
 /// `Name` is what its user calls a partition.
-pub(super) struct Fetcher<Name> {
-    pub(super) readings: BTreeMap<Name, Reading>,
-    pub(super) consumer: Arc<BaseConsumer<Logger>>,
+pub(in crate::kafka) struct Fetcher<Name> {
+    pub(in crate::kafka) readings: BTreeMap<Name, Reading>,
+    pub(in crate::kafka) consumer: Arc<BaseConsumer<Logger>>,
     wake: Wake,
 }
 
 impl<Name: Ord> Fetcher<Name> {
-    pub(super) fn new(
+    pub(in crate::kafka) fn new(
         plan: &Plan,
         settings: &ClientConfig,
         logger: Logger,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let consumer = Arc::new(clients::create(settings, logger)?);
-        clients::warm_up_consumer(&consumer, plan);
+        let consumer = Arc::new(connect::create(settings, logger)?);
+        connect::warm_up_consumer(&consumer, plan);
         Ok(Self { readings: BTreeMap::new(), consumer, wake: Arc::new(wake) })
     }
 
-    pub(super) fn start<'a>(
+    pub(in crate::kafka) fn start<'a>(
         &mut self,
         from: impl IntoIterator<Item = (Name, &'a str, Partition, Offset)>,
     ) -> Result<(), Error> {
@@ -98,7 +98,7 @@ impl<Name: Ord> Fetcher<Name> {
         from.into_iter().try_for_each(split).and_then(|()| self.consumer.incremental_assign(&list)).map_err(refused)
     }
 
-    pub(super) fn stop(&mut self, is_meant: impl Fn(&Name) -> bool) -> Result<(), Error> {
+    pub(in crate::kafka) fn stop(&mut self, is_meant: impl Fn(&Name) -> bool) -> Result<(), Error> {
         let mut list = TopicPartitionList::new();
         for (_, reading) in self.readings.extract_if(.., |name, _| is_meant(name)) {
             list.add_partition(&reading.topic, reading.partition.0);

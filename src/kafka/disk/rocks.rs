@@ -25,22 +25,22 @@ const DAMAGED: &str = "DAMAGED";
 
 /// What compaction does with entries that are past their deadline.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Expired {
+pub(in crate::kafka) enum Expired {
     Drop,
     /// As the changelog does, until its retention takes them.
     Keep,
 }
 
-pub(super) struct Rocks {
+pub(in crate::kafka) struct Rocks {
     db: DB,
     reading: ReadOptions,
     writing: WriteOptions,
     /// Last, so that the lock outlives the database.
-    pub(super) dir: StateDir,
+    pub(in crate::kafka) dir: StateDir,
 }
 
 impl Rocks {
-    pub(super) fn open(dir: StateDir, memory: usize, expired: Expired) -> Result<Self, Error> {
+    pub(in crate::kafka) fn open(dir: StateDir, memory: usize, expired: Expired) -> Result<Self, Error> {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(memory / 2));
         // Most look-ups are for new ids, and miss.
@@ -95,12 +95,12 @@ impl Rocks {
     }
 
     /// Makes what was written survive a crash.
-    pub(super) fn flush(&self) -> Result<(), Error> {
+    pub(in crate::kafka) fn flush(&self) -> Result<(), Error> {
         self.db.flush().map_err(|error| failure(&self.dir, &error))
     }
 
     /// Leaves no deleted value in any file. It takes about as long as writing them all.
-    pub(super) fn rewrite_files(&self) -> Result<(), Error> {
+    pub(in crate::kafka) fn rewrite_files(&self) -> Result<(), Error> {
         let files = || -> Result<BTreeSet<_>, Error> {
             Ok(self
                 .db
@@ -125,7 +125,7 @@ impl Rocks {
     }
 
     /// Cuts a rewriting short. Nothing can be written after it.
-    pub(super) fn halt(&self) {
+    pub(in crate::kafka) fn halt(&self) {
         self.db.cancel_all_background_work(false);
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::native::Description;
 use super::rights::Right;
 use crate::error::Error;
 use crate::guard::Response;
 use crate::ids::TopicId;
+use crate::kafka::native::Description;
 use crate::record::TopicFacts;
 use crate::time::{DAY, millis};
 use crate::topology::{InletKind, Plan, Role, StreamPlan};
@@ -37,7 +37,7 @@ impl Topic {
         !self.has_policy("delete") || self.limit("retention.ms") >= ms && self.limit("retention.bytes") == i64::MAX
     }
 
-    pub(super) fn facts(&self) -> TopicFacts {
+    pub(in crate::kafka) fn facts(&self) -> TopicFacts {
         let skew = |setting| self.limit(setting).min(self.limit("message.timestamp.difference.max.ms"));
         TopicFacts {
             id: self.description.id,

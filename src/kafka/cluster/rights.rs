@@ -32,9 +32,9 @@ impl Right {
 pub(crate) struct Rights(u32);
 
 impl Rights {
-    pub(super) const ALL: Self = Self(u32::MAX);
+    pub(in crate::kafka) const ALL: Self = Self(u32::MAX);
 
-    pub(super) fn from_codes(codes: impl Iterator<Item = u8>) -> Self {
+    pub(in crate::kafka) fn from_codes(codes: impl Iterator<Item = u8>) -> Self {
         Self(codes.fold(0, |all, code| all | 1u32.unbounded_shl(code.into())))
     }
 

@@ -2,8 +2,7 @@
 //! can help.
 
 use std::fmt::Display;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -11,25 +10,33 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use crate::error::Error;
 use crate::hush::Hush;
 use crate::restore::Interrupted;
+use crate::sync::lock;
 
 /// For one request, after which a cancellation is noticed.
-pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+pub(in crate::kafka) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 const FIRST_COMPLAINT: Duration = Duration::from_secs(5);
 
-pub(super) const TWIN: &str = "Another process runs with this instance's identity, on a copy of its state directory. \
+pub(in crate::kafka) const TWIN: &str = "Another process runs with this instance's identity, on a copy of its state directory. \
                                Give each instance a state directory of its own, which may be empty.";
 
 #[derive(Clone, Default)]
-pub(crate) struct Cancel(Arc<AtomicBool>);
+pub(crate) struct Cancel(Arc<(Mutex<bool>, Condvar)>);
 
 impl Cancel {
     pub(crate) fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        *lock(&self.0.0) = true;
+        self.0.1.notify_all();
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        *lock(&self.0.0)
+    }
+
+    /// Ends early if it is cancelled.
+    pub(crate) fn sleep(&self, length: Duration) -> Result<(), Interrupted> {
+        drop(self.0.1.wait_timeout_while(lock(&self.0.0), length, |is_cancelled| !*is_cancelled));
+        self.check()
     }
 
     pub(crate) fn check(&self) -> Result<(), Interrupted> {
@@ -37,7 +44,7 @@ impl Cancel {
     }
 }
 
-pub(super) fn code_of(error: &KafkaError) -> Option<Code> {
+pub(in crate::kafka) fn code_of(error: &KafkaError) -> Option<Code> {
     match error {
         KafkaError::AdminOp(code) => Some(*code),
         KafkaError::Transaction(error) => Some(error.code()),
@@ -46,7 +53,7 @@ pub(super) fn code_of(error: &KafkaError) -> Option<Code> {
 }
 
 /// The error to stop with, if trying again cannot help.
-pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error> {
+pub(in crate::kafka) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error> {
     let advice = match code_of(error)? {
         Code::TopicAuthorizationFailed
         | Code::GroupAuthorizationFailed
@@ -62,14 +69,14 @@ pub(super) fn hopeless(doing: impl Display, error: &KafkaError) -> Option<Error>
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Patience {
-    pub(super) cancel: Cancel,
+pub(in crate::kafka) struct Patience {
+    pub(in crate::kafka) cancel: Cancel,
     /// For each wait. A running instance has none: it outwaits any outage.
-    pub(super) limit: Option<Duration>,
+    pub(in crate::kafka) limit: Option<Duration>,
 }
 
 impl Patience {
-    pub(super) fn until_done<T>(
+    pub(in crate::kafka) fn until_done<T>(
         &self,
         doing: &str,
         mut attempt: impl FnMut() -> KafkaResult<T>,
@@ -88,10 +95,10 @@ impl Patience {
             if self.limit.is_some_and(|limit| limit <= began.elapsed()) {
                 return Err(Error::Kafka(format!("cannot {doing}: {error}.")).into());
             }
-            if began.elapsed() >= FIRST_COMPLAINT && complaints.allows(super::now().unix_ms) {
+            if began.elapsed() >= FIRST_COMPLAINT && complaints.allows(crate::kafka::now().unix_ms) {
                 tracing::warn!(%error, "still trying to {doing}");
             }
-            std::thread::sleep(pause);
+            self.cancel.sleep(pause)?;
             pause = (pause * 2).min(Duration::from_millis(200));
         }
         Err(Interrupted::Cancelled)
