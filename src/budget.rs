@@ -24,6 +24,11 @@ impl Budget {
         self.0 / 4
     }
 
+    /// Then no record stays unfinished. Of that share, half is for the larger saves.
+    pub(crate) fn cache_without_calls(self) -> usize {
+        self.cache() + self.unfinished(Source::Input, 1) / 2
+    }
+
     #[cfg(feature = "kafka")]
     pub(crate) fn rocksdb(self) -> usize {
         self.0 / 16 * 3

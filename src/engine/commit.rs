@@ -1,12 +1,11 @@
-//! The commit cycle: while one batch commits the next fills, and the disk trails behind.
+//! The commit cycle: while one batch commits the next fills.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::seats::Seat;
 use super::{Batch, CommitEnd, Effect, Engine};
 use crate::hush::Hush;
-use crate::ids::{Offset, Place, TaskId};
+use crate::ids::TaskId;
 use crate::status::Vitals;
 use crate::store::Snapshot;
 use crate::task::{Tally, Task, TaskBatch};
@@ -25,13 +24,6 @@ const DEEP_BACKLOG: (u64, Duration) = (100_000, Duration::from_millis(400));
 /// Idle tasks commit too, so that their offsets and checkpoints outlive retention.
 pub(crate) const REFRESH: Duration = Duration::from_secs(60 * 60);
 
-/// What a restart must read from the changelogs is bounded by these two.
-const SAVE_INTERVAL: Duration = Duration::from_secs(30);
-const MOST_UNSAVED_RECORDS: usize = 1_000_000;
-
-/// What has been read of repartitions and routes is deleted this long after.
-const PURGE_DELAY: Duration = Duration::from_secs(30);
-
 /// A member whose handover has outlasted the group's patience is refused for ever, and hears why only once it lets go.
 const LONGEST_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -49,11 +41,6 @@ pub(super) struct Cycle {
     pub(super) last_activation: Instant,
     next_commit: Instant,
     next_refresh: Instant,
-    is_saving: bool,
-    next_save: Instant,
-    unsaved_records: usize,
-    /// When they are to be purged, and how far.
-    purge: Option<(Instant, BTreeMap<Place, Offset>)>,
     failures: Hush,
     /// The part that commits make.
     pub(super) vitals: Vitals,
@@ -68,10 +55,6 @@ impl Cycle {
             last_activation: now,
             next_commit: now,
             next_refresh: now + REFRESH,
-            is_saving: false,
-            next_save: now + SAVE_INTERVAL,
-            unsaved_records: 0,
-            purge: None,
             failures: Hush::default(),
             vitals: Vitals { tallies: vec![Tally::default(); streams], ..Vitals::default() },
             metrics: CommitMetrics::new(),
@@ -89,14 +72,6 @@ impl Cycle {
     /// The least timestamp of the task's input records in the batch in flight.
     pub(super) fn oldest_of(&self, task: TaskId) -> Option<i64> {
         self.in_flight.as_ref()?.batch.iter().find(|part| part.task == task)?.report.oldest_input
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.in_flight.is_none() && !self.is_saving
-    }
-
-    pub(super) fn is_saving(&self) -> bool {
-        self.is_saving
     }
 
     fn account_for(&mut self, batch: &Batch, now: Now) {
@@ -160,36 +135,18 @@ impl Engine {
             .then(|| self.cycle.next_commit.max(grown))
     }
 
-    pub(super) fn purge_timeout(&self) -> Option<Instant> {
-        self.cycle.purge.as_ref().map(|(due, _)| *due)
-    }
-
-    fn note_purgeable(&mut self, batch: &Batch, now: Instant) {
-        for part in batch.iter() {
-            let is_transit = |topic| {
-                self.plan.streams[part.task.stream].inlets.iter().any(|it| it.topic == topic && it.is_transit())
-            };
-            for (topic, offset, _) in part.offsets(&self.plan).filter(|&(topic, ..)| is_transit(topic)) {
-                let (_, offsets) = self.cycle.purge.get_or_insert_with(|| (now + PURGE_DELAY, BTreeMap::new()));
-                offsets.insert((topic, part.task.partition), offset);
-            }
-        }
-    }
-
     pub(super) fn commit_timeout(&self, now: Instant) -> Option<Instant> {
         match &self.cycle.in_flight {
             Some(in_flight) => in_flight.is_held.then_some(self.cycle.next_commit),
-            None => self.seal_time(now).or_else(|| {
-                let can_save = !self.cycle.is_saving && self.cycle.unsaved_records > 0;
-                Some(if can_save { self.cycle.next_save.min(self.cycle.next_refresh) } else { self.cycle.next_refresh })
-            }),
+            None => self
+                .seal_time(now)
+                .or_else(|| self.saves.poll_timeout().into_iter().chain([self.cycle.next_refresh]).min()),
         }
     }
 
     pub(super) fn advance_commits(&mut self, now: Now) {
         self.trim_caches();
-        let purge = self.cycle.purge.take_if(|(due, _)| *due <= now.instant);
-        self.effects.extend(purge.map(|(_, offsets)| Effect::Purge(offsets.into_iter().collect())));
+        self.effects.extend(self.purge.poll(now.instant).map(Effect::Purge));
         if let Some(in_flight) = &mut self.cycle.in_flight {
             if in_flight.is_held && self.cycle.next_commit <= now.instant {
                 in_flight.is_held = false;
@@ -214,7 +171,7 @@ impl Engine {
             .tasks_mut()
             .filter(|(_, task)| is_refresh || task.has_changed() || std::mem::take(&mut needs_one));
         let batch: Vec<_> = sealed.map(|(id, task)| task.seal(self.journal.oldest_intent(id), now.unix_ms)).collect();
-        self.cycle.unsaved_records += batch.iter().flat_map(|part| &part.logs).map(|log| log.len()).sum::<usize>();
+        self.saves.note_sealed(&batch);
         let snapshots = self.take_due_snapshots(now.instant);
         if batch.is_empty() {
             return self.save(snapshots);
@@ -225,53 +182,6 @@ impl Engine {
         self.held.note_sealed();
         self.cycle.in_flight = Some(InFlight { batch: batch.clone(), snapshots, is_held: false });
         self.effects.push_back(Effect::Commit(batch));
-    }
-
-    fn take_due_snapshots(&mut self, now: Instant) -> Vec<(TaskId, Snapshot)> {
-        let unsaved = |task: &Task| task.cache().unsaved_bytes();
-        let is_about_to_leave = |(&id, seat): (&TaskId, &Seat)| {
-            seat.is_leaving
-                && seat.task().is_some_and(|task| unsaved(task) > 0)
-                && !self.has_calls_or_answers_under_way(id)
-        };
-        let is_due = self.cycle.next_save <= now
-            || self.cycle.unsaved_records >= MOST_UNSAVED_RECORDS
-            || self.seats.sum(unsaved) >= self.budget.cache() / 2
-            || self.seats.0.iter().any(is_about_to_leave);
-        if self.cycle.is_saving || !is_due {
-            return Vec::new();
-        }
-        (self.cycle.next_save, self.cycle.unsaved_records) = (now + SAVE_INTERVAL, 0);
-        self.seats
-            .tasks_mut()
-            .filter(|(_, task)| unsaved(task) > 0)
-            .map(|(id, task)| (id, task.cache_mut().snapshot()))
-            .collect()
-    }
-
-    fn save(&mut self, snapshots: Vec<(TaskId, Snapshot)>) {
-        let vouched = snapshots.into_iter().filter_map(|(id, mut snapshot)| {
-            self.seats.task(id)?.vouch_for(&mut snapshot);
-            Some(snapshot)
-        });
-        let snapshots: Vec<_> = vouched.collect();
-        if !snapshots.is_empty() {
-            self.cycle.is_saving = true;
-            self.effects.push_back(Effect::Save(snapshots));
-        }
-    }
-
-    pub(super) fn handle_saved(&mut self) {
-        self.cycle.is_saving = false;
-        self.seats.tasks_mut().for_each(|(_, task)| task.cache_mut().snapshot_saved());
-    }
-
-    fn trim_caches(&mut self) {
-        let (all, unsaved) =
-            (self.seats.sum(|task| task.cache().bytes()), self.seats.sum(|task| task.cache().unsaved_bytes()));
-        if all > self.budget.cache() && all - unsaved > self.budget.cache() / 8 {
-            self.seats.tasks_mut().for_each(|(_, task)| task.cache_mut().evict());
-        }
     }
 
     pub(super) fn handle_commit_end(&mut self, end: CommitEnd, now: Now) {
@@ -286,7 +196,7 @@ impl Engine {
                 self.standing.note_committed();
                 self.held.note_committed();
                 self.cycle.account_for(&batch, now);
-                self.note_purgeable(&batch, now.instant);
+                self.purge.note_committed(&self.plan, &batch, now.instant);
                 self.save(snapshots);
             }
             CommitEnd::Refused

@@ -10,8 +10,10 @@ mod effect;
 pub(crate) mod journal;
 mod orders;
 mod ownership;
+mod purge;
 mod queries;
 mod reading;
+mod saves;
 mod seats;
 mod shares;
 mod standing;
@@ -30,6 +32,8 @@ use commit::Cycle;
 use journal::Journal;
 use orders::Heard;
 use ownership::Ownership;
+use purge::Purge;
+use saves::Saves;
 use seats::Seats;
 use standing::Standing;
 
@@ -57,6 +61,8 @@ pub(crate) struct Engine {
     dispatchers: Vec<Dispatcher>,
     journal: Journal,
     cycle: Cycle,
+    saves: Saves,
+    purge: Purge,
     held: queries::Held,
     /// One census runs at a time.
     is_counting: bool,
@@ -81,6 +87,8 @@ impl Engine {
             journal: Journal::new(seed, dispatchers.iter().map(Dispatcher::capacity).sum()),
             dispatchers,
             cycle: Cycle::new(plan.streams.len(), now.instant),
+            saves: Saves::new(now.instant),
+            purge: Purge::default(),
             held: queries::Held::default(),
             is_counting: false,
             last_backlogs: BTreeMap::new(),
@@ -167,7 +175,7 @@ impl Engine {
             self.journal.poll_timeout(),
             self.ownership.poll_timeout(now.instant),
             self.commit_timeout(now.instant),
-            self.purge_timeout(),
+            self.purge.poll_timeout(),
         ];
         guards.chain(others.into_iter().flatten()).min()
     }
@@ -176,7 +184,8 @@ impl Engine {
     pub(crate) fn is_idle(&self, now: Now) -> bool {
         self.dispatchers.iter().all(|guard| guard.is_idle(now.instant))
             && self.journal.is_idle()
-            && self.cycle.is_idle()
+            && !self.cycle.is_committing()
+            && !self.saves.is_under_way()
             && !self.is_counting
             && self.tasks_with_timers_to_fire(now).next().is_none()
             && !self.seats.tasks().any(|task| task.owes_a_watermark(now.unix_ms))

@@ -115,13 +115,14 @@ impl Engine {
             && !owes_release
             && self.seats.0.is_empty()
             && self.journal.is_idle()
-            && self.cycle.is_idle()
+            && !self.cycle.is_committing()
+            && !self.saves.is_under_way()
     }
 
     /// Whether the task's local copy may yet be read or written.
     pub(crate) fn uses_storage_of(&self, task: TaskId) -> bool {
         self.seats.0.get(&task).is_some_and(|seat| seat.task().is_some() || !seat.is_leaving)
-            || self.cycle.is_saving()
+            || self.saves.is_under_way()
             || self.ownership.restore.as_ref().is_some_and(|restore| restore.tasks.contains(&task))
     }
 
@@ -250,7 +251,7 @@ impl Engine {
     /// A restore must find on disk all that was being saved, and in the journal every answer that
     /// a dropped task held.
     fn restore_what_waits(&mut self) {
-        if self.ownership.restore.is_some() || self.cycle.is_saving() {
+        if self.ownership.restore.is_some() || self.saves.is_under_way() {
             return;
         }
         let waiting: Vec<_> = self.seats.0.iter_mut().filter(|(_, seat)| seat.awaits_restore()).collect();

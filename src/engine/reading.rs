@@ -15,6 +15,9 @@ use crate::topology::InletKind;
 /// The most records read from one partition before the others get their turn.
 const QUANTUM: usize = 1024;
 
+/// The same for changes of state: a record can fall in thousands of windows.
+const QUANTUM_OF_CHANGES: u64 = 16 * QUANTUM as u64;
+
 /// A commit that takes this long may mean that fetches fail too, and that an input only seems to be idle.
 const OUT_OF_REACH: Duration = Duration::from_millis(250);
 
@@ -25,6 +28,7 @@ struct Allowance {
     unfinished_bytes: usize,
     filling_bytes: usize,
     awaited_answers: usize,
+    changes: u64,
 }
 
 impl Allowance {
@@ -32,6 +36,7 @@ impl Allowance {
         task.has_room(source, self.unfinished_bytes)
             && task.filling_bytes() < self.filling_bytes
             && task.awaited_answers() < self.awaited_answers
+            && task.cache().changes() < self.changes
     }
 }
 
@@ -67,6 +72,7 @@ impl Engine {
             unfinished_bytes,
             filling_bytes: task.filling_bytes() + self.room(),
             awaited_answers,
+            changes: task.cache().changes() + QUANTUM_OF_CHANGES,
         });
         allowance.filter(|it| it.admits(task, source))
     }
@@ -125,7 +131,7 @@ impl Engine {
     /// How many more bytes the filling batch and the caches can take.
     pub(super) fn room(&self) -> usize {
         let in_batch = self.budget.batch().saturating_sub(self.seats.sum(Task::filling_bytes));
-        in_batch.min(self.budget.cache().saturating_sub(self.seats.sum(|task| task.cache().unsaved_bytes())))
+        in_batch.min(self.most_cached().saturating_sub(self.seats.sum(|task| task.cache().unsaved_bytes())))
     }
 
     pub(super) fn tasks_with_timers_to_fire(&self, now: Now) -> impl Iterator<Item = TaskId> {

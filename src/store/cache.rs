@@ -28,10 +28,19 @@ enum Stage {
     Saved,
 }
 
+/// How far a value of the key may have got. A deletion need go no further.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    Cache,
+    Changelog,
+    Disk,
+}
+
 struct Entry {
     /// Empty when deleted: a stored value has at least its version.
     value: Value,
     stage: Stage,
+    reach: Reach,
 }
 
 const TABLE_AND_ALLOCATOR: usize = 112;
@@ -48,6 +57,13 @@ enum Frontier {
     Before(i64),
 }
 
+fn is_beyond_the_disk(frontiers: &[(StoreName, Frontier)], key: &Key) -> bool {
+    frontiers.iter().any(|(store, frontier)| match frontier {
+        Frontier::Before(from) => store.timer_in(key).is_some_and(|(time, _)| time >= *from),
+        Frontier::AtLeast(_) => false,
+    })
+}
+
 pub(crate) struct Cache {
     storage: Arc<dyn Storage>,
     space: Space,
@@ -58,19 +74,20 @@ pub(crate) struct Cache {
     bytes: usize,
     saved_bytes: usize,
     frontiers: Vec<(StoreName, Frontier)>,
+    changes: u64,
 }
 
 impl Cache {
     pub(crate) fn new(storage: Arc<dyn Storage>, space: Space) -> Self {
-        let (entries, frontiers) = (IndexMap::default(), Vec::new());
-        Self { storage, space, entries, frontiers, unlogged: Vec::new(), unlogged_bytes: 0, bytes: 0, saved_bytes: 0 }
+        let (entries, frontiers, unlogged) = Default::default();
+        Self { storage, space, entries, frontiers, unlogged, unlogged_bytes: 0, bytes: 0, saved_bytes: 0, changes: 0 }
     }
 
     pub(crate) fn get(&mut self, key: &Key) -> Result<Option<Value>, Error> {
         if let Some(entry) = self.entries.get(key) {
             return Ok((!entry.value.is_empty()).then(|| Value::from_slice(&entry.value)));
         }
-        if self.is_beyond_the_disk(key) {
+        if is_beyond_the_disk(&self.frontiers, key) {
             return Ok(None);
         }
         let stored = self.storage.get(self.space, key)?;
@@ -80,7 +97,7 @@ impl Cache {
         {
             self.bytes += weight(key, value);
             self.saved_bytes += weight(key, value);
-            self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved });
+            self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved, reach: Reach::Disk });
         }
         Ok(stored)
     }
@@ -99,13 +116,6 @@ impl Cache {
         for (key, entry) in found.into_iter().filter_map(|index| self.entries.get_index(index)) {
             std::hint::black_box((key.len(), entry.value.len(), entry.stage));
         }
-    }
-
-    fn is_beyond_the_disk(&self, key: &Key) -> bool {
-        self.frontiers.iter().any(|(store, frontier)| match frontier {
-            Frontier::Before(from) => store.timer_in(key).is_some_and(|(time, _)| time >= *from),
-            Frontier::AtLeast(_) => false,
-        })
     }
 
     /// Many keys of this time are about to be read. One look at the disk can spare each new one its own.
@@ -173,14 +183,15 @@ impl Cache {
         let added = weight(&key, &value);
         self.bytes += added;
         self.unlogged_bytes += added;
-        let entry = Entry { value, stage: Stage::Unlogged };
+        self.changes += 1;
         match self.entries.entry(key) {
             Slot::Vacant(slot) => {
                 self.unlogged.push(slot.index());
-                slot.insert(entry);
+                let reach = if is_beyond_the_disk(&self.frontiers, slot.key()) { Reach::Cache } else { Reach::Disk };
+                slot.insert(Entry { value, stage: Stage::Unlogged, reach });
             }
             Slot::Occupied(mut slot) => {
-                let old = slot.insert(entry);
+                let old = slot.insert(Entry { value, stage: Stage::Unlogged, reach: slot.get().reach });
                 let removed = weight(slot.key(), &old.value);
                 self.bytes -= removed;
                 match old.stage {
@@ -195,11 +206,18 @@ impl Cache {
 
     /// Hands each change since the last call to `log`, once per key.
     pub(crate) fn log(&mut self, mut log: impl FnMut(&[u8], Option<&[u8]>)) {
-        for index in self.unlogged.drain(..) {
-            if let Some((key, entry)) = self.entries.get_index_mut(index) {
-                entry.stage = Stage::Logged;
+        self.unlogged.retain(|&index| {
+            let Some((key, entry)) = self.entries.get_index_mut(index) else { return false };
+            if entry.stored().is_some() || entry.reach > Reach::Cache {
                 log(key, entry.stored());
             }
+            (entry.stage, entry.reach) = (Stage::Logged, entry.reach.max(Reach::Changelog));
+            entry.stored().is_none() && entry.reach < Reach::Disk
+        });
+        // The last first, since a removal moves the last entry.
+        self.unlogged.sort_unstable();
+        for (key, entry) in self.unlogged.drain(..).rev().filter_map(|index| self.entries.swap_remove_index(index)) {
+            self.bytes -= weight(&key, &entry.value);
         }
         self.unlogged_bytes = 0;
     }
@@ -209,7 +227,9 @@ impl Cache {
     pub(crate) fn snapshot(&mut self) -> Snapshot {
         let logged = self.entries.iter().filter(|(_, entry)| entry.stage == Stage::Logged);
         let entries = Outbox::of_entries(logged.map(|(key, entry)| (&**key, entry.stored())));
-        self.entries.values_mut().filter(|it| it.stage == Stage::Logged).for_each(|it| it.stage = Stage::Saving);
+        for entry in self.entries.values_mut().filter(|it| it.stage == Stage::Logged) {
+            (entry.stage, entry.reach) = (Stage::Saving, Reach::Disk);
+        }
         Snapshot { space: self.space, entries }
     }
 
@@ -243,6 +263,11 @@ impl Cache {
         }
     }
 
+    /// How often `put` has been called.
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -261,4 +286,30 @@ impl Entry {
     fn stored(&self) -> Option<&[u8]> {
         (!self.value.is_empty()).then_some(&self.value)
     }
+}
+
+#[test]
+fn a_deletion_goes_only_as_far_as_a_value_may_have() {
+    let mut cache = Cache::new(Arc::new(super::NoStorage), Space([0; Space::LENGTH]));
+    let (store, value) = (StoreName::timed("w", 0), Value::from_slice(&[1]));
+    let [unknown, saved, logged, cached] = [0, 5, 6, 7].map(|time| store.key_at(time, b"k"));
+    cache.expect_keys_at(&store, 5).unwrap();
+    cache.put(saved.clone(), value.clone());
+    cache.log(|_, _| {});
+    cache.snapshot();
+    cache.snapshot_saved();
+    cache.put(logged.clone(), value.clone());
+    cache.log(|_, _| {});
+    [&cached, &unknown].into_iter().for_each(|key| cache.put(key.clone(), value.clone()));
+
+    [&cached, &unknown, &saved, &logged].into_iter().for_each(|key| cache.put(key.clone(), Value::new()));
+    let mut in_the_changelog = Vec::new();
+    cache.log(|key, _| in_the_changelog.push(Key::from_slice(key)));
+    let on_disk: Vec<_> = cache.snapshot().entries.iter().filter_map(|it| it.key.map(Key::from_slice)).collect();
+    cache.snapshot_saved();
+    assert_eq!(in_the_changelog, [unknown.clone(), saved.clone(), logged]);
+    assert_eq!(
+        (on_disk.len(), on_disk.contains(&unknown), on_disk.contains(&saved), cache.bytes()),
+        (2, true, true, 0)
+    );
 }

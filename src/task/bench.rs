@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::claims::Claims;
 use super::letter::Trip;
 use super::pass::{Halt, Pass};
-use super::progress::{Progress, Skip, Write};
+use super::progress::{Progress, Skip};
+use super::writes::Write;
 use crate::error::Error;
 use crate::guard::Question;
 use crate::ids::TaskId;
@@ -162,7 +163,7 @@ impl Workbench {
     /// Ends a pass: its changes of state and its claims go to the stores.
     pub(super) fn keep_effects(&mut self, progress: &mut Progress) {
         self.new_timers.clear();
-        for Write { key, value, is_a_new_timer, .. } in progress.writes.drain(..) {
+        for Write { key, value, is_a_new_timer, .. } in progress.writes.drain() {
             self.new_timers.extend((is_a_new_timer && !value.is_empty()).then(|| key.clone()));
             self.cache.put(key, value);
         }

@@ -63,7 +63,7 @@ impl Pass<'_> {
         if once.is_needed && self.record.key.is_some() {
             let stored = format::encode_checked(&result).map_err(|error| unstorable(&once.name, &error))?;
             self.progress.memo.results.push((once.name.clone(), stored));
-            self.progress.writes[first..].iter_mut().for_each(|write| write.is_kept = true);
+            self.progress.writes.keep_from(first);
         }
         Ok(result)
     }

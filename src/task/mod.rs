@@ -30,6 +30,7 @@ mod timing;
 mod transit;
 mod waitlist;
 mod watermark;
+mod writes;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

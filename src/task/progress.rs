@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 
 use super::memo::Memo;
 use super::pass::{Flow, Pass};
+use super::writes::Writes;
 use crate::ids::Partition;
 use crate::record::{Failure, Outbox};
-use crate::store::{Key, Value};
+use crate::store::Key;
 
 pub(super) type Parked = Box<dyn FnOnce(&mut Pass<'_>) -> Flow + Send>;
 
@@ -21,22 +22,12 @@ pub(crate) enum Skip {
     Stored,
 }
 
-pub(super) struct Write {
-    pub(super) key: Key,
-    /// Empty deletes the key.
-    pub(super) value: Value,
-    /// A failure does not undo it.
-    pub(super) is_kept: bool,
-    pub(super) is_a_new_timer: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Progress {
     pub(super) parked: SmallVec<[Parked; 1]>,
     /// With a key only where it is not the record's. The rest is added when the record is settled.
     pub(super) outputs: Outbox,
-    /// Of two for one key, the later counts.
-    pub(super) writes: Vec<Write>,
+    pub(super) writes: Writes,
     pub(super) claims: Vec<Key>,
     pub(super) memo: Memo,
     /// The partition that is to decide the record instead.
@@ -77,7 +68,7 @@ impl Progress {
         self.failed_calls.clear();
         (self.has_fallen_back, self.is_late, self.route) = (false, false, None);
         self.outputs.clear();
-        self.writes.retain(|write| write.is_kept);
+        self.writes.undo();
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {

@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::pass::{Flow, Halt, Pass};
-use super::progress::Write;
 use super::settle::require_fit;
+use super::writes::Write;
 use crate::error::Error;
 use crate::record::Outgoing;
 use crate::store::format::{self, FormatError};
@@ -14,7 +14,7 @@ use crate::store::{Key, StoreName, Value};
 impl Pass<'_> {
     /// Empty if there is none.
     pub(super) fn read(&mut self, key: &Key) -> Result<Value, Error> {
-        match self.progress.writes.iter().rfind(|write| write.key == *key) {
+        match self.progress.writes.last_of(key) {
             Some(write) => Ok(Value::from_slice(&write.value)),
             None => Ok(self.bench.cache.get(key)?.unwrap_or_default()),
         }
@@ -23,7 +23,7 @@ impl Pass<'_> {
     pub(super) fn write(&mut self, key: Key, value: Value, is_a_new_timer: bool) -> Flow {
         let size = Outgoing::entry(&key, Some(&value)).size();
         require_fit("its state", size, self.bench.max_state_bytes)?;
-        match self.progress.writes.iter_mut().rfind(|write| write.key == key).filter(|write| !write.is_kept) {
+        match self.progress.writes.last_of(&key).filter(|write| !write.is_kept) {
             Some(write) => (write.value, write.is_a_new_timer) = (value, write.is_a_new_timer || is_a_new_timer),
             None => self.progress.writes.push(Write { key, value, is_kept: false, is_a_new_timer }),
         }

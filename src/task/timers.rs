@@ -9,7 +9,8 @@ use serde_bytes::ByteBuf;
 use super::Task;
 use super::letter::Trip;
 use super::pass::{Flow, Gate, Pass};
-use super::progress::{Progress, Write};
+use super::progress::Progress;
+use super::writes::Write;
 use crate::error::Error;
 use crate::ids::{Slot, Source};
 use crate::record::{Cause, Failure, Headers, OwnedRecord, Record};
@@ -114,6 +115,7 @@ impl Task {
             let stored = plan.store.key_at(time, &key);
             if plan.handler.is_none() {
                 self.bench.cache.put(stored, Value::new());
+                self.filling.report.tally.timers += 1;
                 return Ok(());
             } else if self.bench.cache.get(&stored)?.is_none() {
                 return Ok(());

@@ -1,6 +1,6 @@
 //! A state directory in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Bound;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -60,6 +60,7 @@ impl Storage for Mount {
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error> {
         let mut spaces = self.spaces()?;
         let stored = spaces.entry(space.0).or_default();
+        debug_assert_eq!(HashSet::<_>::from_iter(entries.iter().map(|it| it.key)).len(), entries.len());
         for entry in entries.iter() {
             let key = Key::from_slice(entry.key.unwrap_or_default());
             match entry.value {

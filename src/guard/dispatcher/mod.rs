@@ -293,12 +293,13 @@ impl Dispatcher {
 
     /// How many fresh questions to take now.
     ///
-    /// The queue is refilled in bursts. Each then comes from one partition, so its answers share
-    /// journal records, and few records sit in memory without a call.
+    /// The queue holds one for each slot, so few records sit in memory without a call. It is refilled a few at a
+    /// time, since answers wait meanwhile and their slots stay empty.
     pub(crate) fn appetite(&self) -> usize {
-        let (burst, line) = (self.capacity().max(32), &self.lines[Lane::Fresh as usize]);
+        const FEW: usize = 32;
+        let (wanted, line) = (self.capacity().max(FEW), &self.lines[Lane::Fresh as usize]);
         let queued = if self.guard.announces() { line.unannounced.len() } else { line.ready.len() };
-        if queued < burst { burst } else { 0 }
+        if queued < wanted { wanted + FEW - queued } else { 0 }
     }
 
     /// How many letters' calls would start at once, without making a fresh record wait.
