@@ -21,12 +21,14 @@ fn build(job: &str, input: &str, output: &str) -> Option<Topology> {
     let (keys, values) = (|| topology.stream(input, Ignored), || topology.stream(input, Binary));
     let purchases = || topology.stream(input, Json::<Purchase>::new());
     let text = |(window, count): (Window, u64)| format!("{}={count}", window.start);
+    let hopping = |overlap| keys().hopping(SIZE, SIZE / overlap).grace(GRACE).count("counts").finals();
     let concatenate = |(value, row): (Vec<u8>, Vec<u8>)| [value, row].concat();
     match job {
         "ids" => purchases().dedup_by(|it| it.event_id.clone()).map(|it| it.event_id).to(output, Text),
         "updates" => keys().tumbling(SIZE).grace(GRACE).count("counts").updates().map(text).to(output, Text),
         "finals" => keys().tumbling(SIZE).grace(GRACE).count("counts").finals().map(text).to(output, Text),
-        "hopping" => keys().hopping(SIZE, SIZE / 5).grace(GRACE).count("counts").finals().map(text).to(output, Text),
+        "hopping" => hopping(5).map(text).to(output, Text),
+        "overlaps" => hopping(1250).map(text).to(output, Text),
         "sessions" => keys().sessions(SIZE).grace(GRACE).count("counts").finals().map(text).to(output, Text),
         "trailing" => keys().trailing(SIZE).grace(GRACE).count("counts").map(|((), count)| count).to(output, Text),
         "join" => values().join(&topology.table(table, Binary)).map(concatenate).to(output, Binary),

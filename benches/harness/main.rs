@@ -85,11 +85,11 @@ fn main() -> anyhow::Result<()> {
         workloads::warm_up().iter().try_for_each(|it| rig.measure(it).map(drop))?;
     }
 
-    let mut has_broken = false;
+    let mut breaches = Vec::new();
     for workload in &chosen {
         let table = rig.measure(workload).context(workload.name)?;
         println!("{table}");
-        has_broken |= !table.ours().breaches.is_empty();
+        breaches.extend(table.ours().breaches.iter().map(|it| format!("{it} in {}", workload.name)));
         if rig.options.alone || rig.options.scale != 1.0 {
             continue;
         }
@@ -97,7 +97,7 @@ fn main() -> anyhow::Result<()> {
         let shown = all.iter().filter_map(|it| latest.get(it.name));
         std::fs::write(rig.options.results.join("performance.svg"), chart::draw(shown))?;
     }
-    ensure!(!has_broken, "umavez broke a guarantee");
+    ensure!(breaches.is_empty(), "umavez did not keep to {}", breaches.join(", "));
     Ok(())
 }
 

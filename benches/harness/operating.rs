@@ -84,7 +84,11 @@ pub(crate) fn letters(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     run.report(RATE, rate);
     run.report(CPU, cpu);
     run.report(MEMORY, to.usage.peak_mib);
-    run.drain().and_then(|()| run.stop())?;
+    run.drain().and_then(|()| stop_after_letters(run))
+}
+
+fn stop_after_letters(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
+    run.stop()?;
     run.require(run.provider.bill().billed_again == 0, "paid once");
     // Only a dead letter may leave its key's order.
     run.watcher.seen().breaches.remove("order per key");
@@ -104,15 +108,13 @@ pub(crate) fn orders(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     run.watcher.await_quiet(Duration::from_secs(1));
     let (left, (_, in_the_first)) = (run.workload.records - run.outputs()?, run.group.positions()?[0]);
     run.require((1..=in_the_first.cast_unsigned()).contains(&left), "a decision for each letter but those discarded");
+    run.report("letters discarded", left as f64);
 
     time(run, "pause", "")?;
     run.input.add(20 * run.workload.partitions as u64)?;
     let (_, end) = run.group.positions()?[0];
     time(run, "skip", &format!("--partition 0 --to-offset {end} --yes"))?;
-    run.stop()?;
-    run.require(run.provider.bill().billed_again == 0, "paid once");
-    run.watcher.seen().breaches.remove("order per key");
-    Ok(())
+    stop_after_letters(run)
 }
 
 /// One client asks for each page without a pause, and each time on a new connection.

@@ -130,6 +130,7 @@ impl<'a, 'rig> Run<'a, 'rig> {
             ("PROVIDER_URL", &self.provider.url()),
             ("PROVIDER_FORMAT", "plain"),
             ("MAX_IN_FLIGHT", &self.workload.slots.to_string()),
+            ("IN_DOUBT", self.workload.in_doubt),
             ("START_FROM", "earliest"),
             ("LISTEN", "127.0.0.1:0"),
         ] {

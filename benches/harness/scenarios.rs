@@ -167,19 +167,48 @@ pub(crate) fn rebuild(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
     run.drain().and_then(|()| run.stop())
 }
 
-/// From one instance to three, each restarted in turn, and back to one.
-pub(crate) fn handover(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
-    let settle = |done: anyhow::Result<()>| done.map(|()| sleep(Duration::from_secs(8)));
+/// The longest silence of any output partition, while `script` changes a group of so many. The first is running.
+fn stall(
+    run: &mut Run<'_, '_>,
+    instances: usize,
+    script: impl FnOnce(&mut [Service]) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     begin(run)?;
-    (0..2).try_for_each(|_| run.add_instance().map(drop))?;
+    (1..instances).try_for_each(|_| run.add_instance().map(drop))?;
     under_load(run, |instances| {
         sleep(Duration::from_secs(1));
-        instances[1..].iter_mut().try_for_each(|it| settle(it.start()))?;
-        instances.iter_mut().try_for_each(|it| settle(it.stop().and_then(|()| it.start())))?;
-        instances[..2].iter_mut().try_for_each(|it| settle(it.stop()))
+        instances[1..].iter_mut().try_for_each(|it| it.start().map(settle)).and_then(|()| script(instances))
     })?;
     let stall = run.watcher.seen().stall;
     run.report(STALL, stall.as_secs_f64());
+    if run.workload.job == Job::Antifraude {
+        run.report(PAID_AGAIN, run.provider.bill().billed_again as f64);
+    }
+    Ok(())
+}
+
+fn settle((): ()) {
+    sleep(Duration::from_secs(8));
+}
+
+/// From one instance to three, each restarted in turn, and back to one.
+pub(crate) fn handover(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
+    stall(run, 3, |instances| {
+        instances.iter_mut().try_for_each(|it| it.stop().and_then(|()| it.start()).map(settle))?;
+        instances[..2].iter_mut().try_for_each(|it| it.stop().map(settle))
+    })?;
+    run.require(run.provider.bill().billed_again == 0, "paid once");
+    Ok(())
+}
+
+pub(crate) fn takeover(run: &mut Run<'_, '_>) -> anyhow::Result<()> {
+    stall(run, 2, |instances| {
+        instances[1].kill();
+        // Longer than its session.
+        sleep(Duration::from_secs(15));
+        Ok(())
+    })?;
+    run.require(run.provider.bill().billed_again <= 2 * run.workload.slots, "twice the slots for a kill");
     Ok(())
 }
 

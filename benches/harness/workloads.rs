@@ -19,7 +19,7 @@ pub(crate) enum Job {
 
 impl Job {
     pub(crate) fn writes_one_for_each(self) -> bool {
-        !matches!(self, Self::Other("finals" | "hopping" | "sessions" | "stream-join"))
+        !matches!(self, Self::Other("finals" | "hopping" | "overlaps" | "sessions" | "stream-join"))
     }
 }
 
@@ -36,6 +36,7 @@ pub(crate) struct Workload {
     pub(crate) note_bytes: usize,
     pub(crate) partitions: i32,
     pub(crate) slots: usize,
+    pub(crate) in_doubt: &'static str,
     pub(crate) provider: Behaviour,
     /// Not timed, unless a quarter of the backlog is done sooner. A JVM compiles its hot paths in it.
     pub(crate) warm_up: Duration,
@@ -87,6 +88,7 @@ fn slow() -> Workload {
         note_bytes: 0,
         partitions: 8,
         slots: 256,
+        in_doubt: "retry",
         provider: Behaviour { errors: 0.0, ..Behaviour::default() },
         warm_up: Duration::from_secs(20),
         duration: Duration::from_secs(20),
@@ -115,6 +117,7 @@ pub(crate) fn warm_up() -> [Workload; 2] {
 
 pub(crate) fn all() -> Vec<Workload> {
     let twice_the_rate = |job: Workload| job.against(&["streams-operators"], &[(RATE, 2.0)]);
+    let looking_up = |workload| Workload { in_doubt: "lookup", ..workload };
     let slower = Behaviour { latency: Duration::from_millis(700), ..slow().provider };
     vec![
         slow().called("slow-provider", "A 50 ms provider").against(
@@ -150,6 +153,7 @@ pub(crate) fn all() -> Vec<Workload> {
         twice_the_rate(job("finals", "A windowed count, final results")),
         twice_the_rate(job("join", "A stream joined with a table")),
         job("hopping", "A count in five overlapping windows, final results").scaled(0.3),
+        Workload { keys: 20, ..job("overlaps", "The same in 1,250 windows, on 20 keys") }.scaled(0.01),
         job("sessions", "A count in sessions, final results").scaled(0.5),
         job("trailing", "A count in a trailing window").scaled(0.5),
         job("global-join", "A stream joined with a global table"),
@@ -167,6 +171,11 @@ pub(crate) fn all() -> Vec<Workload> {
             .called("large", "The same with records of 100 kB"),
         Workload { slots: 10_000, provider: slower, records: 800_000, warm_up: Duration::MAX, ..slow() }
             .called("slots", "10,000 calls at once, of 0.7 s each"),
+        looking_up(slow()).called("lookup", "The 50 ms provider, with each call's intent in the journal"),
+        looking_up(slow()).playing(scenarios::steady, 0).called("lookup-latency", "The same at 1,000 a second"),
+        looking_up(slow()).playing(scenarios::crash, 60_000).called("lookup-crash", "The same with three kills"),
+        slow().playing(scenarios::handover, 0).called("calls-handover", "Instances with calls come and go"),
+        slow().playing(scenarios::takeover, 0).called("takeover", "One of two instances is killed for good"),
         instant().playing(operating::commands, 1_000_000).called("commands", "Each command, and a replay"),
         instant().playing(operating::letters, 1_000_000).called("letters", "Dead letters are listed, and drain"),
         instant().playing(operating::orders, 1_000_000).called("orders", "Letters are discarded and redriven by hand"),
