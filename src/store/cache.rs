@@ -97,7 +97,10 @@ impl Cache {
         {
             self.bytes += weight(key, value);
             self.saved_bytes += weight(key, value);
-            self.entries.insert(key.clone(), Entry { value: value.clone(), stage: Stage::Saved, reach: Reach::Disk });
+            self.entries.insert(
+                Key::from_slice(key),
+                Entry { value: Value::from_slice(value), stage: Stage::Saved, reach: Reach::Disk },
+            );
         }
         Ok(stored)
     }

@@ -164,7 +164,7 @@ impl Workbench {
     pub(super) fn keep_effects(&mut self, progress: &mut Progress) {
         self.new_timers.clear();
         for Write { key, value, is_a_new_timer, .. } in progress.writes.drain() {
-            self.new_timers.extend((is_a_new_timer && !value.is_empty()).then(|| key.clone()));
+            self.new_timers.extend((is_a_new_timer && !value.is_empty()).then(|| Key::from_slice(&key)));
             self.cache.put(key, value);
         }
         progress.claims.drain(..).for_each(|key| self.claims.settle(key, &mut self.cache));

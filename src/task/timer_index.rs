@@ -13,7 +13,10 @@ pub(super) struct TimerIndex {
     store: StoreName,
     /// Some may have been cancelled. It is empty only if there is no horizon.
     earliest: BTreeSet<Timer>,
-    /// Every timer before this is in `earliest` or has been taken from it.
+    /// All have a later time than the first of `earliest`. They are sorted in together, which costs far less.
+    later: Vec<Timer>,
+    least_later: i64,
+    /// Every timer before this is in one of those two, or has been taken.
     horizon: Option<Timer>,
     /// How many are loaded at once. It holds at most twice as many.
     batch: usize,
@@ -21,7 +24,8 @@ pub(super) struct TimerIndex {
 
 impl TimerIndex {
     pub(super) fn load(store: StoreName, batch: usize, cache: &Cache) -> Result<Self, Error> {
-        let mut index = Self { store, earliest: BTreeSet::new(), horizon: Some((i64::MIN, Key::new())), batch };
+        let ((earliest, later), horizon) = (Default::default(), Some((i64::MIN, Key::new())));
+        let mut index = Self { store, earliest, later, least_later: i64::MAX, horizon, batch };
         index.refill(cache).map(|()| index)
     }
 
@@ -31,14 +35,33 @@ impl TimerIndex {
 
     pub(super) fn take(&mut self, cache: &Cache) -> Result<Option<Timer>, Error> {
         let first = self.earliest.pop_first();
+        if self.next().is_none_or(|next| self.least_later <= next) {
+            self.sort_in();
+        }
         self.refill(cache).map(|()| first)
     }
 
     pub(super) fn add(&mut self, timer: Timer) {
-        if self.horizon.as_ref().is_none_or(|horizon| is_before(&timer, horizon)) {
+        if self.horizon.as_ref().is_some_and(|horizon| !is_before(&timer, horizon)) {
+            return;
+        }
+        if self.next().is_some_and(|next| next < timer.0) {
+            self.least_later = self.least_later.min(timer.0);
+            self.later.push(timer);
+        } else {
             self.earliest.insert(timer);
+        }
+        if self.earliest.len() + self.later.len() > 2 * self.batch {
+            self.sort_in();
             self.shed();
         }
+    }
+
+    fn sort_in(&mut self) {
+        let mut later = std::mem::take(&mut self.later);
+        self.least_later = i64::MAX;
+        later.sort_unstable();
+        if self.earliest.is_empty() { self.earliest = BTreeSet::from_iter(later) } else { self.earliest.extend(later) }
     }
 
     fn shed(&mut self) {
@@ -74,4 +97,28 @@ fn place((time, key): &Timer) -> (i64, usize, &[u8]) {
 
 fn is_before(timer: &Timer, other: &Timer) -> bool {
     place(timer) < place(other)
+}
+
+#[test]
+fn timers_are_taken_in_order_of_time_and_once_each_however_they_are_added() {
+    use crate::store::{NoStorage, Space, Value};
+
+    for seed in 0..50 {
+        let mut cache = Cache::new(std::sync::Arc::new(NoStorage), Space([0; Space::LENGTH]));
+        let (store, mut random) = (StoreName::timed("t", 0), fastrand::Rng::with_seed(seed));
+        let (mut index, mut all) = (TimerIndex::load(store.clone(), 8, &cache).unwrap(), BTreeSet::new());
+        for step in 0..400 {
+            if step < 250 && random.u8(..3) > 0 {
+                let timer = (step / 10 + random.i64(0..12), Key::from_slice(&[random.u8(..6)]));
+                cache.put(store.key_at(timer.0, &timer.1), Value::from_slice(&[1]));
+                all.insert(timer.clone());
+                index.add(timer);
+            } else {
+                let first = all.pop_first();
+                assert_eq!(index.take(&cache).unwrap(), first, "seed {seed}");
+                first.into_iter().for_each(|(time, key)| cache.put(store.key_at(time, &key), Value::new()));
+            }
+            assert!(index.earliest.len() + index.later.len() <= 16);
+        }
+    }
 }

@@ -35,7 +35,7 @@ impl Writes {
         }
         let index = self.index.get_or_insert_default();
         let from = std::mem::replace(&mut index.length, self.list.len());
-        index.places.extend(self.list[from..].iter().map(|write| write.key.clone()).zip(from..));
+        index.places.extend(self.list[from..].iter().map(|write| Key::from_slice(&write.key)).zip(from..));
         self.list.get_mut(*index.places.get(key)?)
     }
 
