@@ -24,7 +24,7 @@ impl Budget {
         self.0 / 4
     }
 
-    /// Then no record stays unfinished. Of that share, half is for the larger saves.
+    /// Then the share of unfinished records is all but unused. Its other half is for the larger saves.
     pub(crate) fn cache_without_calls(self) -> usize {
         self.cache() + self.unfinished(Source::Input, 1) / 2
     }

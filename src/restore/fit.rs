@@ -4,10 +4,23 @@ use super::resume::Situation;
 use crate::error::Error;
 use crate::store::Log;
 use crate::task::Checkpoint;
-use crate::topology::{InletKind, REPARTITION, StorePlan};
+use crate::topology::{InletKind, Plan, REPARTITION, StorePlan, StreamPlan};
 
-/// The shape of a store that was retired when its stream had no other, and so no changelog to take the deletions.
+/// The shape of what was retired when its stream had no store left, and so no changelog to take the deletions.
 const LEFT_IN_THE_CHANGELOG: &str = "retired";
+
+fn is_given_up(plan: &Plan, stream: &StreamPlan, name: &str, shape: &str) -> bool {
+    let is_named = |it: &String| it == name || name.strip_suffix(REPARTITION) == Some(it);
+    shape == LEFT_IN_THE_CHANGELOG || !stream.shape.contains_key(name) && plan.retired.iter().any(is_named)
+}
+
+pub(crate) fn stores_to_empty<'a>(
+    plan: &Plan,
+    stream: &StreamPlan,
+    checkpoint: &'a Checkpoint,
+) -> impl Iterator<Item = &'a String> {
+    checkpoint.annex.shape.iter().filter(|(name, shape)| is_given_up(plan, stream, name, shape)).map(|(name, _)| name)
+}
 
 impl Situation<'_> {
     pub(super) fn require_fit(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
@@ -16,7 +29,7 @@ impl Situation<'_> {
             let input = self.plan.name(stream.input);
             Err(Error::Config(format!("the topology no longer fits what the stream of {input} has stored: {problem}")))
         };
-        for (name, was) in stored.iter().filter(|(name, was)| !self.is_given_up(name, was)) {
+        for (name, was) in stored.iter().filter(|(name, was)| !is_given_up(self.plan, stream, name, was)) {
             let has_moved = stream.downstream.iter().any(|&it| self.plan.streams[it].shape.contains_key(name));
             let retire = format!("`topology.retire({:?})`", name.strip_suffix(REPARTITION).unwrap_or(name));
             match stream.shape.get(name) {
@@ -52,20 +65,11 @@ impl Situation<'_> {
         Ok(())
     }
 
-    fn is_given_up(&self, name: &str, shape: &str) -> bool {
-        let is_named = |it: &String| it == name || name.strip_suffix(REPARTITION) == Some(it);
-        shape == LEFT_IN_THE_CHANGELOG
-            || !self.stream().shape.contains_key(name) && self.plan.retired.iter().any(is_named)
-    }
-
-    pub(super) fn stores_to_empty<'a>(&'a self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = &'a String> {
-        checkpoint.annex.shape.iter().filter(|(name, shape)| self.is_given_up(name, shape)).map(|(name, _)| name)
-    }
-
     /// Once what is retired has been deleted.
     pub(super) fn take_shape(&self, checkpoint: &mut Checkpoint) {
         let shape = &mut checkpoint.annex.shape;
-        let retired: Vec<_> = shape.extract_if(.., |name, shape| self.is_given_up(name, shape)).collect();
+        let retired: Vec<_> =
+            shape.extract_if(.., |name, shape| is_given_up(self.plan, self.stream(), name, shape)).collect();
         if !retired.is_empty() && self.stream().state.is_none() {
             shape.extend(retired.into_iter().map(|(name, _)| (name, LEFT_IN_THE_CHANGELOG.into())));
             if checkpoint.log_topics[Log::State as usize].take().is_some() {

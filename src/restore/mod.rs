@@ -16,6 +16,7 @@ mod sweep;
 use std::sync::Arc;
 
 pub(crate) use cluster::{Cluster, GroupOffset, Interrupted, Point, READ_AT_ONCE, Reader, Span, Until};
+pub(crate) use fit::stores_to_empty;
 pub(crate) use globals::load_globals;
 pub(crate) use progress::{Progress, Report, offsets_left};
 pub(crate) use resume::refuse_a_large_backlog;

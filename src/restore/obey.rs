@@ -35,7 +35,8 @@ impl Situation<'_> {
         if resets {
             sweep.delete_state(storage, space, None)?;
         }
-        self.stores_to_empty(checkpoint).try_for_each(|name| sweep.delete_state(storage, space, Some(name)))?;
+        super::stores_to_empty(self.plan, self.stream(), checkpoint)
+            .try_for_each(|name| sweep.delete_state(storage, space, Some(name)))?;
         Ok(sweep)
     }
 

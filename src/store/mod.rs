@@ -35,7 +35,7 @@ impl Log {
 pub(crate) trait Storage: Send + Sync {
     fn get(&self, space: Space, key: &[u8]) -> Result<Option<Value>, Error>;
 
-    /// Writes all the keys and values or none. No key comes twice, and a null value deletes its key.
+    /// Writes all the keys and values or none. No key comes with two values, and a null value deletes its key.
     fn write(&self, space: Space, entries: &Outbox) -> Result<(), Error>;
 
     fn wipe(&self, space: Space) -> Result<(), Error>;

@@ -66,6 +66,20 @@ fn state_follows_its_key_through_a_growth_that_is_killed_and_run_again() {
 }
 
 #[test]
+fn grow_moves_nothing_of_a_retired_store_whose_name_has_come_back() {
+    let mut fleet = counting(1000);
+    fleet.stop_all();
+    let moved = |fleet: &Fleet| fleet.ask("grow --to 7 --dry-run")["effect"]["states"].as_u64().unwrap();
+    assert!(moved(&fleet) > 0);
+    let without = umavez::Topology::new();
+    without.stream(&fleet.app.input, umavez::codec::Ignored).end();
+    without.retire("counts");
+    fleet.send(1);
+    fleet.app.drain(without);
+    assert_eq!(moved(&fleet), 0);
+}
+
+#[test]
 fn grow_refuses_an_input_that_another_partitioner_wrote() {
     let mut fleet = counting(100);
     (0..2).for_each(|partition| fleet.app.send_to(partition, "card-7", ""));

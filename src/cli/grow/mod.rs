@@ -16,7 +16,7 @@ use crate::ids::Partition;
 use crate::kafka::{Publisher, now};
 use crate::orders::{Action, Erasures, Growth};
 use crate::record::{Outbox, Outgoing};
-use crate::restore::Sweep;
+use crate::restore::{Sweep, stores_to_empty};
 use crate::store::{Kind, Log, Storage};
 use conditions::{require_consent_of_kafka, require_finished, require_javas_partitioner, require_stopped};
 use moves::{Counts, Moves};
@@ -96,7 +96,7 @@ pub(super) fn run(arguments: Arguments, operator: &mut Operator) -> Result<Exit,
         &growths.iter().flat_map(|it| [it.from, it.to]).chain([from, has]).collect::<Vec<_>>(),
     )?;
     let copy = operator.copy(&operator.partitions(), &Log::BOTH)?;
-    erase_what_is_pending(operator, &*copy.storage, &checkpoints)?;
+    delete_what_is_pending(operator, &*copy.storage, &checkpoints)?;
     let moves = Moves { plan: &plan, stream, storage: &*copy.storage, from, to, unix_ms: now().unix_ms };
     (effect.counts, effect.strays) = (moves.copies(|_, _, _| Ok(()))?, count_strays(operator, &checkpoints, to)?);
 
@@ -141,13 +141,15 @@ fn carry_out(
     operator.order(Action::Grow(Growth { from, to, is_done: true })).map(drop)
 }
 
-/// A new partition takes every earlier order as done, so what these erase must not be copied there.
-fn erase_what_is_pending(operator: &Operator, copy: &dyn Storage, checkpoints: &Checkpoints) -> Result<(), Error> {
+/// A new partition takes every earlier order and retirement as done, so what these delete must not be copied there.
+fn delete_what_is_pending(operator: &Operator, copy: &dyn Storage, checkpoints: &Checkpoints) -> Result<(), Error> {
     for (&partition, checkpoint) in checkpoints {
         let pending = operator.pending(checkpoint).filter_map(Action::erasure);
-        let Some(erasures) = Erasures::new(pending, operator.plan.config.erasure_key.as_ref())? else { continue };
+        let erasures = Erasures::new(pending, operator.plan.config.erasure_key.as_ref())?;
         let (space, mut sweep, mut entries) = (operator.space(partition), Sweep::new(usize::MAX), Outbox::default());
-        sweep.erase(copy, space, &erasures)?;
+        erasures.iter().try_for_each(|erasures| sweep.erase(copy, space, erasures))?;
+        stores_to_empty(&operator.plan, operator.stream(), checkpoint)
+            .try_for_each(|name| sweep.delete_state(copy, space, Some(name)))?;
         for (key, value) in &sweep.changes {
             entries.push(Outgoing::entry(key, Some(&**value).filter(|it| !it.is_empty())));
         }
